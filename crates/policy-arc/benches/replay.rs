@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, Throughput};
 use policy_arc::{Replacer, Rule};
 
 const REQUESTS: usize = 1 << 22;
@@ -22,7 +22,8 @@ fn zipf(keys: usize) -> Vec<u64> {
     (0..REQUESTS).map(|_| rng.f64()).map(draw).collect()
 }
 
-fn replay(criterion: &mut Criterion) {
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
     for (keys, room) in [(10_000, 1000), (1_000_000, 100_000), (1_000_000, 1_000_000)] {
         let requests = zipf(keys);
         let mut group = criterion.benchmark_group(format!("{keys} keys, room for {room}"));
@@ -57,6 +58,3 @@ fn replay(criterion: &mut Criterion) {
         }
     }
 }
-
-criterion_group!(benches, replay);
-criterion_main!(benches);
