@@ -28,4 +28,8 @@ pub enum Error {
         /// What is wrong with it.
         source: io::Error,
     },
+    /// hwloc could not describe the machine.
+    #[cfg(feature = "hwloc")]
+    #[error("hwloc cannot describe the machine")]
+    Hwloc(#[source] Box<dyn std::error::Error + Send + Sync>),
 }

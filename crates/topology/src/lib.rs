@@ -18,10 +18,13 @@
 //! ```
 //!
 //! Discovery reads Linux's sysfs and needs no C library. A machine that says nothing about NUMA,
-//! as on macOS and Windows, is one node.
+//! as on macOS and Windows, is one node. With the feature `hwloc`, discovery on Linux asks that
+//! library first, and `Topology::from_hwloc_xml` reads its descriptions of other machines.
 
 mod cpuset;
 mod error;
+#[cfg(feature = "hwloc")]
+mod hwloc;
 mod ids;
 mod machine;
 mod node;

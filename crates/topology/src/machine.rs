@@ -45,9 +45,15 @@ impl Topology {
     /// A machine whose NUMA information is absent or unreadable is one node.
     pub fn discover() -> Self {
         static MACHINE: OnceLock<Topology> = OnceLock::new();
-        let root = Path::new("/");
-        let one_node = |_| Self::from_nodes(vec![sysfs::whole_machine(root)]);
-        MACHINE.get_or_init(|| Self::from_sysfs(root).unwrap_or_else(one_node)).clone()
+        let find_nodes = || {
+            #[cfg(all(feature = "hwloc", target_os = "linux"))]
+            if let Some(nodes) = crate::hwloc::this_machine() {
+                return nodes;
+            }
+            let root = Path::new("/");
+            sysfs::read_nodes(root).unwrap_or_else(|_| vec![sysfs::whole_machine(root)])
+        };
+        MACHINE.get_or_init(|| Self::from_nodes(find_nodes())).clone()
     }
 
     /// Reads the machine described by `sys/` and, for the cpuset, `proc/` under `root`.
@@ -59,6 +65,16 @@ impl Topology {
     /// [`Error::Read`] if `root` has no sysfs, or a file there is unreadable or malformed.
     pub fn from_sysfs(root: impl AsRef<Path>) -> Result<Self, Error> {
         sysfs::read_nodes(root.as_ref()).map(Self::from_nodes)
+    }
+
+    /// Reads the machine described by a file from `lstopo --of xml`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Hwloc`] if the file is unreadable or malformed.
+    #[cfg(feature = "hwloc")]
+    pub fn from_hwloc_xml(path: impl AsRef<Path>) -> Result<Self, Error> {
+        crate::hwloc::read_xml(path.as_ref()).map(Self::from_nodes).map_err(Error::Hwloc)
     }
 
     /// A made-up machine with the nodes `0..nodes`, at least 1 and at most 1,024.
@@ -78,7 +94,7 @@ impl Topology {
     }
 
     /// `nodes` must be ascending by id and not empty.
-    pub(crate) fn from_nodes(nodes: Vec<Node>) -> Self {
+    fn from_nodes(nodes: Vec<Node>) -> Self {
         let memory_nodes = choose_memory_nodes(&nodes);
         let locator = match &*nodes {
             [only] => Locator::Only(only.id),
