@@ -1,0 +1,58 @@
+//! The project's chores, run as `cargo xtask`.
+
+mod guest;
+mod runner;
+mod suites;
+mod workspace;
+
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+use pico_args::Arguments;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  test [--no-skip] [SUITE...]     Run the test suites, or those named. A suite that lacks a tool
+                                  is skipped, or fails under --no-skip or when it was named.
+  test --list                     List the suites and what each lacks here.
+  bench [ARGS...]                 Compare speed and memory with other caches.
+  sim [ARGS...]                   Compare hit ratios on traces.
+  guest MACHINE PROGRAM [ARGS...] Run a program on a multi-node Linux under QEMU. MACHINE is
+                                  four-node, or odd: node 2 has no memory and node 3 no CPUs.
+
+Settings:
+  FURRBALLS_FIXTURES      A folder that holds traces/ and topologies/.
+  FURRBALLS_GUEST_KERNEL  The guest's x86-64 kernel. The default is one from /boot.";
+
+fn main() -> ExitCode {
+    run(Arguments::from_env()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(mut args: Arguments) -> Result<ExitCode> {
+    match args.subcommand()?.as_deref() {
+        Some(command @ ("bench" | "sim")) => {
+            // The folder stays the caller's, so that relative paths among the arguments hold.
+            let status = Command::new(workspace::CARGO)
+                .args(["run", "--release", "--package", "furrballs-bench", "--", command])
+                .args(args.finish())
+                .status()?;
+            Ok(status.code().map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+        }
+        Some("guest") => {
+            let machine = args.subcommand()?.context("name a machine and a program")?;
+            let command = args.finish();
+            let (program, args) = command.split_first().context("name a program")?;
+            guest::run(&machine, program.as_ref(), args).map(ExitCode::from)
+        }
+        Some("test") if !args.contains(["-h", "--help"]) => runner::run(args),
+        None | Some("help" | "test") => {
+            println!("{USAGE}");
+            Ok(ExitCode::SUCCESS)
+        }
+        Some(other) => bail!("there is no command `{other}`\n\n{USAGE}"),
+    }
+}
