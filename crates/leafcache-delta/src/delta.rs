@@ -1,0 +1,128 @@
+//! The messages of a refresh.
+
+use std::hash::{BuildHasher, RandomState};
+
+use bytes::Bytes;
+
+use crate::{Row, Slots};
+
+/// One unbroken history of a leaf. Epochs are only compared for equality.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Epoch(pub u64);
+
+impl Epoch {
+    /// A random epoch, so that a restarted process needs no memory of earlier ones.
+    pub fn random() -> Self {
+        Self(RandomState::new().hash_one(()))
+    }
+}
+
+/// How much of a leaf's history a mirror has received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cursor {
+    /// The history.
+    pub epoch: Epoch,
+    /// The place in it. It rises with every change, whatever the change's timestamp.
+    pub sequence: u64,
+}
+
+/// A mirror's request for a [`Delta`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pull {
+    /// The cursor of the last delta or page received; `None` asks for a snapshot.
+    pub since: Option<Cursor>,
+    /// The [`Delta::resume`] of the previous page, when this asks for the next.
+    pub resume: Option<Bytes>,
+    /// Whether the answer must reflect every write that finished before the first page was asked
+    /// for. This is false only for a leaf behind [`Gate::Announced`](crate::Gate::Announced),
+    /// which may then answer with just what it had announced.
+    pub confirm: bool,
+}
+
+impl Pull {
+    /// A confirmed request for a first page.
+    pub fn since(since: Option<Cursor>) -> Self {
+        Self { since, resume: None, confirm: true }
+    }
+}
+
+/// A key's new state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    /// The key.
+    pub key: Bytes,
+    /// What the leaf now holds; `None` if it holds nothing, not even a tombstone.
+    pub row: Option<Row>,
+}
+
+/// The keys for which a leaf answers. The default is all of them.
+///
+/// A leaf whose ownership grows must send the rows of the keys gained, even if it has sent them
+/// before: mirrors drop rows that their leaf does not own.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ownership {
+    /// The first key of the leaf's range.
+    pub start: Bytes,
+    /// The first key beyond it: where the leaf last split.
+    pub end: Option<Bytes>,
+    /// All the slots that have moved away and not come back.
+    pub sealed: Slots,
+}
+
+impl Ownership {
+    /// Whether the leaf answers for `key`.
+    pub fn owns(&self, key: &[u8]) -> bool {
+        (self.start.is_empty() || self.start[..] <= *key)
+            && self.end.as_ref().is_none_or(|end| *key < end[..])
+            && !self.sealed.covers(key)
+    }
+}
+
+/// Where a leaf stands among the atomic batches of its tree, numbered from 1 as they commit.
+///
+/// It lets a mirror tell whether rows from several leaves could show half a batch. A primary with
+/// one leaf, or with no batches across leaves, keeps the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Batches {
+    /// No row reflects a batch later than this one.
+    pub applied: u64,
+    /// This batch and all before it are in the rows, or their keys are [pending](Delta::pending).
+    pub committed: u64,
+}
+
+/// What changed in a leaf since a cursor, or one page of that.
+///
+/// Readers see none of it until the last page has arrived. The pages together must bring the
+/// mirror to a state that the leaf really had, no older than any it has sent before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delta {
+    /// This is the first page of a snapshot: it replaces all rows, and any pages before it.
+    pub snapshot: bool,
+    /// Applied in order. The leaf has already decided which write wins.
+    pub changes: Vec<Change>,
+    /// The cursor for the next pull.
+    pub cursor: Cursor,
+    /// If more pages follow, whatever the primary needs to produce the next.
+    pub resume: Option<Bytes>,
+    /// The keys that the leaf owns now.
+    pub ownership: Ownership,
+    /// All the keys of atomic batches in flight. Mirrors leave reads of them to the primary.
+    pub pending: Vec<Bytes>,
+    /// See [`Batches`].
+    pub batches: Batches,
+}
+
+impl Delta {
+    /// The only page of a delta from a leaf that owns every key and has no batch in flight.
+    pub fn new(cursor: Cursor, changes: Vec<Change>) -> Self {
+        Self {
+            snapshot: false,
+            changes,
+            cursor,
+            resume: None,
+            ownership: Ownership::default(),
+            pending: Vec::new(),
+            batches: Batches::default(),
+        }
+    }
+}

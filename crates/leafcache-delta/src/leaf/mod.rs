@@ -1,0 +1,256 @@
+//! The mirror of one leaf: its gate and its refresh.
+//!
+//! Ticks, floors and the published view are all sequentially consistent, so "began after" has the
+//! same meaning for every thread.
+
+mod view;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+pub(crate) use view::{Version, View};
+
+use crate::flight::{Flight, yield_now};
+use crate::primary::DynPrimary;
+use crate::rules::Rule;
+use crate::{Clock, Fault, Gate, LeafId, LeafRoute, Payloads, Proof};
+use view::Evidence;
+use writer::{Attempt, Writer};
+
+/// A place in the order in which a mirror's calls to its primary began. Zero is before them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tick(pub u64);
+
+impl Tick {
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+}
+
+/// What the leaves of one mirror have in common.
+pub(crate) struct Context<S> {
+    pub primary: Box<dyn DynPrimary>,
+    pub payloads: S,
+    pub clock: Arc<dyn Clock>,
+    pub ticks: CachePadded<AtomicU64>,
+    /// The widest window that any handle has asked for.
+    pub widest_window: Mutex<Duration>,
+    pub refreshes: AtomicU64,
+    pub snapshots: AtomicU64,
+}
+
+impl<S> Context<S> {
+    /// Calls that begin from now on have this tick or a later one, and all others an earlier one.
+    pub(crate) fn next_tick(&self) -> Tick {
+        Tick(self.ticks.load(SeqCst) + 1)
+    }
+
+    pub(crate) fn take_tick(&self) -> Tick {
+        Tick(self.ticks.fetch_add(1, SeqCst) + 1)
+    }
+}
+
+/// How fresh a read must be.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand {
+    /// A refresh from this tick on began after the read did. `NEVER` until the read has to wait.
+    pub began: Tick,
+    pub window: Duration,
+}
+
+/// A refresh that a read is waiting for.
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    /// The `pulled` of the view that would not do.
+    after: Tick,
+    confirm: bool,
+}
+
+impl Need {
+    pub(crate) fn confirmed_after(view: &View) -> Self {
+        Self { after: view.evidence.pulled, confirm: true }
+    }
+}
+
+/// Whether optimistic reads of a leaf can be validated.
+#[derive(Clone, Copy)]
+pub(crate) enum Claim {
+    Proved(Proof),
+    Unproved { ask_at: Duration },
+}
+
+pub(crate) struct Leaf<S: Payloads> {
+    pub id: LeafId,
+    pub gate: Gate,
+    pub view: ArcSwap<View>,
+    /// Views confirmed before this tick may be older than something a caller has been told.
+    floor: AtomicU64,
+    /// Set by reads, cleared by the search for idle leaves.
+    used: AtomicBool,
+    context: Arc<Context<S>>,
+    /// Apart from the fields above, which every hit reads.
+    cold: CachePadded<Cold>,
+}
+
+struct Cold {
+    writer: Mutex<Writer>,
+    flight: Flight,
+    claim: Mutex<Claim>,
+    last_used: Mutex<Duration>,
+}
+
+impl<S: Payloads> Leaf<S> {
+    pub(crate) fn new(route: &LeafRoute, context: Arc<Context<S>>) -> Self {
+        let (writer, view) = Writer::new();
+        Self {
+            id: route.id,
+            gate: route.gate.clone(),
+            view: ArcSwap::from_pointee(view),
+            floor: AtomicU64::new(0),
+            used: AtomicBool::new(false),
+            cold: CachePadded::new(Cold {
+                writer: Mutex::new(writer),
+                flight: Flight::default(),
+                claim: Mutex::new(Claim::Unproved { ask_at: Duration::ZERO }),
+                last_used: Mutex::new(context.clock.elapsed()),
+            }),
+            context,
+        }
+    }
+
+    /// The refresh that must come before `view` can serve `demand`, if any. No view confirmed
+    /// before `routed` will do.
+    #[inline]
+    pub(crate) fn need(&self, view: &View, demand: Demand, routed: Tick) -> Option<Need> {
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+        }
+        let evidence = &view.evidence;
+        if evidence.confirmed < routed {
+            return Some(Need::confirmed_after(view));
+        }
+        if evidence.confirmed >= demand.began {
+            return None;
+        }
+        let local = matches!(self.gate, Gate::Local(_));
+        if evidence.confirmed.0 < self.floor.load(SeqCst)
+            || !(local || self.is_within(evidence, demand.window))
+        {
+            return Some(Need::confirmed_after(view));
+        }
+        let current = evidence.revision == self.gate.revision()
+            || evidence.pulled >= demand.began
+            || Rule::RevisionGate.is_removed();
+        (!current).then_some(Need { after: evidence.pulled, confirm: local })
+    }
+
+    #[inline]
+    fn is_within(&self, evidence: &Evidence, window: Duration) -> bool {
+        !window.is_zero()
+            && (self.context.clock.elapsed().saturating_sub(evidence.confirmed_at) < window
+                || Rule::WindowGate.is_removed())
+    }
+
+    /// Makes reads that begin from now on wait for a refresh that does.
+    pub(crate) fn distrust(&self) {
+        self.floor.fetch_max(self.context.next_tick().0, SeqCst);
+    }
+
+    /// Waits until the view has changed. The new one may still be too old for the caller, if its
+    /// refresh was already under way; the one after that never is.
+    pub(crate) async fn refresh(self: &Arc<Self>, need: Need) -> Result<(), Fault> {
+        let unchanged = || self.view.load().evidence.pulled == need.after;
+        self.cold.flight.join(|| unchanged().then(|| self.clone().pull(need.confirm))).await
+    }
+
+    async fn pull(self: Arc<Self>, confirm: bool) -> Result<(), Fault> {
+        let context = &*self.context;
+        let local = matches!(self.gate, Gate::Local(_));
+        if confirm && !local {
+            // Tasks that are about to read can still share this round trip.
+            yield_now().await;
+        }
+        let mut fresh = self.begin(confirm);
+        loop {
+            let (pull, mut attempt) = self.cold.writer.lock().next_pull(fresh);
+            context.refreshes.fetch_add(1, Relaxed);
+            let answer = context.primary.boxed_delta(self.id, pull.clone()).await;
+            if Rule::RefreshBeginsAfterRead.is_removed() {
+                attempt.evidence = self.begin(confirm).evidence;
+            }
+
+            let mut writer = self.cold.writer.lock();
+            let delta = answer.inspect_err(|_| writer.abandon(&context.payloads))?;
+            if writer.next_pull(fresh).0 != pull {
+                // The leaf was dropped as idle meanwhile, so the answer has nothing to apply to.
+                fresh = self.begin(true);
+                continue;
+            }
+            if delta.snapshot {
+                context.snapshots.fetch_add(1, Relaxed);
+            }
+            if writer.receive(delta, attempt, &self.view, &context.payloads)? {
+                return Ok(());
+            }
+            if writer.is_loading_snapshot() && !self.can_serve() {
+                writer.unload(&self.view, &context.payloads);
+            }
+        }
+    }
+
+    fn begin(&self, confirm: bool) -> Attempt {
+        let tick = self.context.take_tick();
+        let evidence = Evidence {
+            pulled: tick,
+            revision: self.gate.revision(),
+            confirmed: tick,
+            confirmed_at: self.context.clock.elapsed(),
+        };
+        Attempt { evidence, confirm }
+    }
+
+    /// Whether any new read could accept the published view. If not, it is only taking up memory.
+    fn can_serve(&self) -> bool {
+        let evidence = self.view.load().evidence;
+        let window = *self.context.widest_window.lock();
+        evidence.revision == self.gate.revision()
+            && (matches!(self.gate, Gate::Local(_)) || self.is_within(&evidence, window))
+    }
+
+    /// Drops the rows if no read has come for `idle_after`. Never waits for a refresh.
+    pub(crate) fn drop_if_idle(&self, now: Duration, idle_after: Duration) {
+        let Some(mut writer) = self.cold.writer.try_lock() else { return };
+        let mut last_used = self.cold.last_used.lock();
+        if self.used.swap(false, Relaxed) {
+            *last_used = now;
+        } else if now.saturating_sub(*last_used) >= idle_after && !Rule::DropIdle.is_removed() {
+            writer.abandon(&self.context.payloads);
+            writer.unload(&self.view, &self.context.payloads);
+        }
+        writer.collect(&self.context.payloads);
+    }
+
+    pub(crate) fn claim(&self) -> &Mutex<Claim> {
+        &self.cold.claim
+    }
+
+    /// The number of rows and their bytes, if the leaf is loaded.
+    pub(crate) fn size(&self) -> Option<(usize, usize)> {
+        let writer = self.cold.writer.lock();
+        self.view.load().cursor.map(|_| (writer.rows().len(), writer.rows().bytes()))
+    }
+}
+
+impl<S: Payloads> Drop for Leaf<S> {
+    /// The store may outlive the leaf. Views are only held through it, so none is in use.
+    fn drop(&mut self) {
+        let writer = self.cold.writer.get_mut();
+        writer.abandon(&self.context.payloads);
+        writer.unload(&self.view, &self.context.payloads);
+    }
+}

@@ -1,0 +1,66 @@
+//! A read-through mirror of a key-value store that is never staler than asked.
+//!
+//! ```
+//! use leafcache_delta::{Embedded, Lru, Mirror};
+//!
+//! let store = Embedded::new();
+//! let mirror = Mirror::new(store.clone(), Lru::with_budget(64 << 20));
+//! store.put("user:1", "Ada");
+//! assert_eq!(mirror.get("user:1")?.as_deref(), Some(&b"Ada"[..]));
+//! store.delete("user:1");
+//! assert!(!mirror.exists("user:1")?);
+//! # Ok::<(), leafcache_delta::Error>(())
+//! ```
+//!
+//! # How it works
+//!
+//! The source of truth is a [`Primary`]. Its keys hash to [slots](Slot), slots belong to shards,
+//! and a shard is cut by key range into leaves; the smallest primary is one leaf. For each leaf
+//! that it reads, a [`Mirror`] holds a row for *every* key, so it can answer "absent" too, and a
+//! [`Cursor`] that says how much of the leaf's history the rows reflect. A refresh sends the
+//! cursor and receives a [`Delta`]: the entries that changed since, or a snapshot if the leaf no
+//! longer knows. A [`DeliveryLog`] does that bookkeeping on the leaf's side.
+//!
+//! A read refreshes first, unless a [`Gate`] shows that it need not: an unchanged counter, for a
+//! leaf in this process, or a window that the caller chose, for a remote one. Readers who need a
+//! refresh share one. Readers who do not, take an immutable view of the leaf and wait for nobody.
+//!
+//! Values live apart from rows, in [`Payloads`], which may evict any of them at any time. Rows
+//! are never evicted, as the cursor has moved past them and the leaf would not send them again.
+//! A read that finds a row without its value asks the primary, as does a read of a key that the
+//! leaf alone can decide: one in an atomic batch in flight, or one that arrived by migration.
+//!
+//! Nothing runs in the background. What may lag is the release of memory: replaced rows and values
+//! go at the first refresh after their last reader has left.
+
+mod clock;
+pub mod conformance;
+mod delta;
+mod embedded;
+mod error;
+mod flight;
+mod leaf;
+mod log;
+mod lru;
+mod mirror;
+mod payloads;
+mod primary;
+mod routes;
+mod row;
+mod rows;
+mod rules;
+mod slot;
+
+pub use bytes::Bytes;
+pub use clock::{Clock, SystemClock};
+pub use delta::{Batches, Change, Cursor, Delta, Epoch, Ownership, Pull};
+pub use embedded::{Batch, Embedded, Migration, ReshapeError};
+pub use error::{Cause, Error, Fault};
+pub use log::DeliveryLog;
+pub use lru::Lru;
+pub use mirror::{Builder, Mirror, Stats, Versioned};
+pub use payloads::{IntoPayloads, PayloadId, Payloads};
+pub use primary::{Lookup, Primary, Proof, Reply};
+pub use routes::{Gate, LeafId, LeafRoute, Revision, Routes};
+pub use row::{HybridClock, Row, Timestamp};
+pub use slot::{Slot, Slots};

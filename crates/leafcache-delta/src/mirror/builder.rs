@@ -1,0 +1,84 @@
+//! A mirror's settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Core, Mirror};
+use crate::leaf::Context;
+use crate::primary::DynPrimary;
+use crate::{Clock, Payloads, SystemClock};
+
+pub(super) struct Settings {
+    pub routing_budget: Duration,
+    pub idle_after: Duration,
+    pub optimistic_reads: bool,
+}
+
+/// Configures a [`Mirror`]; see [`Mirror::builder`].
+#[must_use]
+pub struct Builder<S> {
+    primary: Box<dyn DynPrimary>,
+    payloads: S,
+    clock: Arc<dyn Clock>,
+    settings: Settings,
+}
+
+impl<S: Payloads> Builder<S> {
+    pub(super) fn new(primary: Box<dyn DynPrimary>, payloads: S) -> Self {
+        let settings = Settings {
+            routing_budget: Duration::from_secs(60),
+            idle_after: Duration::from_secs(15 * 60),
+            optimistic_reads: false,
+        };
+        Self { primary, payloads, clock: Arc::new(SystemClock), settings }
+    }
+
+    /// How long one call keeps retrying stale routing. The default is 60 seconds.
+    pub fn routing_budget(mut self, budget: Duration) -> Self {
+        self.settings.routing_budget = budget;
+        self
+    }
+
+    /// How long a leaf may go unread before its rows and payloads are dropped. The default is
+    /// 15 minutes; `Duration::MAX` keeps them. See [`Mirror::drop_idle`].
+    pub fn idle_after(mut self, idle: Duration) -> Self {
+        self.settings.idle_after = idle;
+        self
+    }
+
+    /// Sends `get` and `get_with` straight to the primary, and through the mirror only when the
+    /// leaf's [ownership proof](crate::Proof) does not validate the answer. Off by default.
+    pub fn optimistic_reads(mut self, on: bool) -> Self {
+        self.settings.optimistic_reads = on;
+        self
+    }
+
+    /// Replaces the system's clocks.
+    pub fn clock(mut self, clock: Arc<dyn Clock>) -> Self {
+        self.clock = clock;
+        self
+    }
+
+    /// Makes the mirror. It first calls the primary when it is first read.
+    pub fn build(self) -> Mirror<S> {
+        let context = Context {
+            primary: self.primary,
+            payloads: self.payloads,
+            clock: self.clock,
+            ticks: Default::default(),
+            widest_window: Default::default(),
+            refreshes: Default::default(),
+            snapshots: Default::default(),
+        };
+        let core = Core {
+            context: Arc::new(context),
+            settings: self.settings,
+            routing: Default::default(),
+            resolved: Default::default(),
+            resolving: Default::default(),
+            counters: Default::default(),
+            next_idle_check: Default::default(),
+        };
+        Mirror { core: Arc::new(core), window: Duration::ZERO }
+    }
+}

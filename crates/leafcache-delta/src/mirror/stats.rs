@@ -1,0 +1,53 @@
+//! Counters, kept for each thread so that a hit writes nothing shared.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+use thread_local::ThreadLocal;
+
+/// What a mirror has done and what it holds, over all its handles.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Keys that the mirror itself found present.
+    pub hits: u64,
+    /// Keys that it found absent, and single reads whose payload had been evicted.
+    pub misses: u64,
+    /// Keys left to the primary as pending, migrated or evicted, or to keep a batch whole.
+    pub delegated: u64,
+    /// Calls for a delta or a page of one.
+    pub refreshes: u64,
+    /// Snapshots begun.
+    pub snapshots: u64,
+    /// Leaves whose rows are held.
+    pub leaves: u64,
+    /// Rows held, tombstones included.
+    pub rows: u64,
+    /// Their memory, keys included. It is outside the payload budget.
+    pub row_bytes: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Event {
+    Hit,
+    Miss,
+    Delegated,
+}
+
+#[derive(Default)]
+pub(super) struct Counters(ThreadLocal<CachePadded<[AtomicU64; 3]>>);
+
+impl Counters {
+    /// Returns the calling thread's new count.
+    #[inline]
+    pub(super) fn add(&self, event: Event, count: usize) -> u64 {
+        let counter = &self.0.get_or_default()[event as usize];
+        let sum = counter.load(Relaxed) + count as u64;
+        counter.store(sum, Relaxed);
+        sum
+    }
+
+    pub(super) fn total(&self, event: Event) -> u64 {
+        self.0.iter().map(|counters| counters[event as usize].load(Relaxed)).sum()
+    }
+}

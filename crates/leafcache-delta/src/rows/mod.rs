@@ -1,0 +1,190 @@
+//! A leaf's rows: a multi-version hash table with one writer, whose readers never wait.
+//!
+//! The writer links a new version of a row in front of the old one. A reader holds a *horizon* and
+//! steps back past versions at or above it, so a whole delta appears when the horizon is raised.
+//! The writer reuses an old version's space once told that no reader has a horizon that needs it.
+
+mod record;
+mod table;
+
+use std::sync::Arc;
+
+use record::{Location, MAX_KEY_BYTES};
+pub(crate) use record::{Meta, State};
+pub(crate) use table::Table;
+
+use crate::{Error, PayloadId};
+
+/// What a change made obsolete, to be released after the readers from before it have left.
+#[derive(Default)]
+pub(crate) struct Garbage {
+    pub records: Vec<Location>,
+    pub payloads: Vec<PayloadId>,
+}
+
+/// The writer's handle.
+pub(crate) struct Rows {
+    table: Arc<Table>,
+    /// Slots in use, which include those of removed keys.
+    keys: usize,
+    rows: usize,
+    /// Words in the current versions of rows, and in all records ever placed.
+    live_words: usize,
+    placed_words: usize,
+    chunks: usize,
+    chunk_words: usize,
+    /// The unused end of the last chunk.
+    spare: std::ops::Range<usize>,
+    /// Reusable records, by their size in words.
+    free: foldhash::HashMap<usize, Vec<Location>>,
+}
+
+const MIN_CHUNK_WORDS: usize = 32;
+/// Waste that is never worth a compaction. Unit tests reach it with few keys.
+const SLACK_WORDS: usize = if cfg!(test) { 16 } else { 512 };
+
+/// An index is built two fifths full and replaced at three fifths: 13 to 20 bytes a key.
+fn slots_for(keys: usize) -> usize {
+    keys * 5 / 2 + 4
+}
+
+impl Rows {
+    pub(crate) fn with_capacity(keys: usize) -> Self {
+        Self {
+            table: Arc::new(Table::new(slots_for(keys), 4)),
+            keys: 0,
+            rows: 0,
+            live_words: 0,
+            placed_words: 0,
+            chunks: 0,
+            chunk_words: 0,
+            spare: 0..0,
+            free: Default::default(),
+        }
+    }
+
+    pub(crate) fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rows
+    }
+
+    /// All the memory of the rows, keys included.
+    pub(crate) fn bytes(&self) -> usize {
+        let free: usize = self.free.values().map(Vec::capacity).sum();
+        self.table.bytes() + self.chunk_words * 8 + free * size_of::<Location>()
+    }
+
+    /// Checks that `put` can take all of `keys`, so that a delta never stops half-way.
+    pub(crate) fn admit<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<(), Error> {
+        let mut bytes = 0;
+        for key in keys {
+            if key.len() > MAX_KEY_BYTES {
+                return Err(Error::Protocol("a key must be shorter than 256 MiB"));
+            }
+            bytes += key.len() as u64 + 40;
+        }
+        // Two neighbouring chunks hold more than one full chunk's worth, once past the first few
+        // hundred small ones.
+        let chunks = bytes / (4 * Location::CHUNK_WORDS as u64) + 512;
+        if self.chunks as u64 + chunks > Location::CHUNKS as u64 {
+            return Err(Error::Protocol("a leaf's keys and rows must fit in 16 GiB"));
+        }
+        Ok(())
+    }
+
+    /// Adds a version of `key`. Its id must be at or above every reader's horizon.
+    pub(crate) fn put(&mut self, key: &[u8], meta: Meta, garbage: &mut Garbage) {
+        let removal = meta.state == State::Removed;
+        if removal && self.table.find(key, meta.id).is_none() {
+            return;
+        }
+        if (self.keys + 1) * 5 > self.table.slots() * 3 {
+            self.table = Arc::new(self.table.grown(slots_for(self.keys), self.table.chunks()));
+        }
+        let words = meta.words(key.len());
+        let location = self.allocate(words);
+        let probe = self.table.probe(key);
+        let previous = probe.newest.map_or(Location::NONE, |(previous, _)| previous);
+        self.table.record(location).write(key, meta, previous);
+        self.table.link(&probe, location);
+
+        if !removal {
+            self.rows += 1;
+            self.live_words += words;
+        }
+        let Some((_, replaced)) = probe.newest else {
+            self.keys += 1;
+            return;
+        };
+        garbage.records.push(previous);
+        garbage.payloads.extend(replaced.meta().payload());
+        if replaced.meta().state != State::Removed {
+            self.rows -= 1;
+            self.live_words -= replaced.words();
+        }
+    }
+
+    /// Makes the space of replaced versions available again.
+    pub(crate) fn recycle(&mut self, records: impl IntoIterator<Item = Location>) {
+        for location in records {
+            self.free.entry(self.table.record(location).words()).or_default().push(location);
+        }
+    }
+
+    /// Whether removed keys and unused records have come to a quarter of the live rows.
+    pub(crate) fn is_wasteful(&self) -> bool {
+        self.placed_words - self.live_words > self.live_words / 4 + SLACK_WORDS
+    }
+
+    /// A compact copy of the rows whose keys pass `keep`. The payloads of the others go to
+    /// `dropped`. Locations in `self` mean nothing in the copy.
+    pub(crate) fn rebuilt(
+        &self,
+        keep: impl Fn(&[u8]) -> bool,
+        dropped: &mut Vec<PayloadId>,
+    ) -> Self {
+        let mut copy = Self::with_capacity(self.rows);
+        let mut key = Vec::new();
+        for record in self.table.records() {
+            record.copy_key(&mut key);
+            if keep(&key) {
+                copy.put(&key, record.meta(), &mut Garbage::default());
+            } else {
+                dropped.extend(record.meta().payload());
+            }
+        }
+        if copy.rows < self.rows {
+            copy.table = Arc::new(copy.table.grown(slots_for(copy.keys), copy.table.chunks()));
+        }
+        copy
+    }
+
+    pub(crate) fn payloads(&self) -> impl Iterator<Item = PayloadId> {
+        self.table.records().filter_map(|record| record.meta().payload())
+    }
+
+    fn allocate(&mut self, words: usize) -> Location {
+        if let Some(location) = self.free.get_mut(&words).and_then(Vec::pop) {
+            return location;
+        }
+        if self.spare.len() < words {
+            if self.chunks == self.table.chunks() {
+                self.table = Arc::new(self.table.grown(self.table.slots(), self.chunks * 4));
+            }
+            // A record too long for any chunk gets one to itself.
+            let size = (self.chunk_words / 16).clamp(MIN_CHUNK_WORDS, Location::CHUNK_WORDS);
+            let size = size.max(words) / words * words;
+            self.table.add_chunk(self.chunks, size);
+            self.chunks += 1;
+            self.chunk_words += size;
+            self.spare = 0..size;
+        }
+        let location = Location::new(self.chunks - 1, self.spare.start);
+        self.spare.start += words;
+        self.placed_words += words;
+        location
+    }
+}

@@ -1,0 +1,126 @@
+//! The part of the rows that readers share with the writer: an index over chunks of records.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
+
+use super::record::{Location, Meta, Record, State};
+use crate::PayloadId;
+
+/// Linear probing over slots of `hash (32 bits, odd) | location (32)`, zero when vacant. A slot
+/// names the newest version of its key and is never vacated. At least one is always vacant.
+pub(crate) struct Table {
+    slots: Box<[AtomicU64]>,
+    chunks: Box<[OnceLock<Arc<[AtomicU64]>>]>,
+    hasher: foldhash::quality::RandomState,
+}
+
+/// Where a search for a key ended.
+pub(super) struct Probe<'a> {
+    slot: usize,
+    hash: u32,
+    pub newest: Option<(Location, Record<'a>)>,
+}
+
+impl Table {
+    pub(super) fn new(slots: usize, chunks: usize) -> Self {
+        Self {
+            slots: (0..slots).map(|_| AtomicU64::new(0)).collect(),
+            chunks: (0..chunks).map(|_| OnceLock::new()).collect(),
+            hasher: Default::default(),
+        }
+    }
+
+    /// The same records under a larger index or directory. Readers of `self` are undisturbed.
+    pub(super) fn grown(&self, slots: usize, chunks: usize) -> Self {
+        let mut grown = Self { hasher: self.hasher.clone(), ..Self::new(slots, chunks) };
+        grown.chunks[..self.chunks.len()].clone_from_slice(&self.chunks);
+        for entry in self.entries() {
+            let mut slot = grown.home((entry >> 32) as u32);
+            while *grown.slots[slot].get_mut() != 0 {
+                slot = grown.after(slot);
+            }
+            *grown.slots[slot].get_mut() = entry;
+        }
+        grown
+    }
+
+    /// The row of `key` for a reader who sees only versions below `horizon`.
+    #[inline]
+    pub(crate) fn find(&self, key: &[u8], horizon: PayloadId) -> Option<Meta> {
+        let (_, mut record) = self.probe(key).newest?;
+        while record.id() >= horizon {
+            record = self.record(record.previous()?);
+        }
+        Some(record.meta()).filter(|meta| meta.state != State::Removed)
+    }
+
+    #[inline]
+    pub(super) fn probe(&self, key: &[u8]) -> Probe<'_> {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key);
+        let hash = hasher.finish() as u32 | 1;
+        let mut slot = self.home(hash);
+        loop {
+            // Pairs with the release in `link`, which follows the writing of the record.
+            let entry = self.slots[slot].load(Acquire);
+            if (entry >> 32) as u32 == hash {
+                let location = Location(entry as u32);
+                let record = self.record(location);
+                if record.has_key(key) {
+                    return Probe { slot, hash, newest: Some((location, record)) };
+                }
+            } else if entry == 0 {
+                return Probe { slot, hash, newest: None };
+            }
+            slot = self.after(slot);
+        }
+    }
+
+    pub(super) fn link(&self, probe: &Probe<'_>, location: Location) {
+        self.slots[probe.slot].store(u64::from(probe.hash) << 32 | u64::from(location.0), Release);
+    }
+
+    #[inline]
+    pub(super) fn record(&self, location: Location) -> Record<'_> {
+        let chunk = self.chunks[location.chunk()].get();
+        Record(&chunk.expect("a chunk is added before its records")[location.word()..])
+    }
+
+    pub(super) fn add_chunk(&self, number: usize, words: usize) {
+        self.chunks[number].get_or_init(|| (0..words).map(|_| AtomicU64::new(0)).collect());
+    }
+
+    /// The newest version of every key. For the writer only.
+    pub(super) fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        self.entries().map(|entry| self.record(Location(entry as u32)))
+    }
+
+    pub(super) fn slots(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn chunks(&self) -> usize {
+        self.chunks.len()
+    }
+
+    /// The size of the index and the directory.
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.slots) + size_of_val(&*self.chunks)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = u64> {
+        self.slots.iter().map(|slot| slot.load(Relaxed)).filter(|&entry| entry != 0)
+    }
+
+    #[inline]
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn after(&self, slot: usize) -> usize {
+        if slot + 1 == self.slots.len() { 0 } else { slot + 1 }
+    }
+}
