@@ -1,0 +1,84 @@
+//! Memory that prefers a NUMA node and stays within a budget of resident bytes.
+//!
+//! Address space is reserved once and stays mapped, so a reader that holds a stale [`Location`]
+//! reads old or zeroed words and never faults. Memory is charged to a [`Budget`] before it is
+//! touched, and refunded only after the system has it back.
+//!
+//! - [`Heap`] hands out pages to bump records into, and takes them back whole.
+//! - [`Words`] is one flat array that grows and shrinks in place.
+//! - [`racy`] copies bytes in and out of words that other threads may be writing.
+//!
+//! ```
+//! use pagealloc::{Budget, Heap, PoolId, Priority, racy};
+//!
+//! let heap = Heap::<()>::new(Budget::new(1 << 20), 1 << 20, &[None], 4)?;
+//! let mut page = heap.open(PoolId::FIRST, 5, Priority::Ordinary)?;
+//! let location = page.bump(5).expect("the page was opened for it");
+//! racy::store(heap.pool(PoolId::FIRST).words(location), b"hello");
+//!
+//! assert_eq!(racy::to_vec(heap.pool(PoolId::FIRST).words(location), 5), b"hello");
+//! heap.free(heap.seal(page));
+//! # Ok::<(), pagealloc::Error>(())
+//! ```
+
+mod budget;
+mod geometry;
+mod heap;
+mod ids;
+mod os;
+mod page;
+mod pins;
+mod pool;
+pub mod racy;
+mod words;
+
+pub use budget::{Budget, NoRoom, Priority};
+pub use heap::Heap;
+pub use ids::{Generation, Location, PageId, PoolId};
+pub use os::os_page_bytes;
+pub use page::{OpenPage, Page};
+pub use pins::{Pin, Pins};
+pub use pool::Pool;
+pub use words::Words;
+
+/// The atomics of the code that loom checks.
+mod primitive {
+    #[cfg(loom)]
+    pub use loom::sync::atomic::{AtomicU64, fence};
+    #[cfg(not(loom))]
+    pub use std::sync::atomic::{AtomicU64, fence};
+}
+
+/// Bytes in a word, the unit of every access.
+pub const WORD: usize = 8;
+
+/// Why memory could not be had.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The budget is spent. Freeing something helps.
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
+    /// The system refused address space.
+    #[error("the system refused to map {bytes} bytes: {source}")]
+    Map {
+        /// The size of the mapping.
+        bytes: usize,
+        /// The system's reason.
+        source: std::io::Error,
+    },
+    /// A size is beyond what can be addressed.
+    #[error("{requested} is over the limit of {limit} {unit}")]
+    Limit {
+        /// What was asked for.
+        requested: usize,
+        /// The most that can be asked for.
+        limit: usize,
+        /// What the two count.
+        unit: &'static str,
+    },
+}
+
+/// Locks a mutex whose holders run no foreign code, and so never poison it.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,36 @@
+//! A mapping made of loom's atomics.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use topology::NodeId;
+
+use super::whole_os_pages;
+use crate::primitive::AtomicU64;
+use crate::{Error, WORD};
+
+/// One cache line, so that models stay small.
+pub fn os_page_bytes() -> usize {
+    64
+}
+
+#[derive(Debug)]
+pub struct Mapping(Box<[AtomicU64]>);
+
+impl Mapping {
+    pub fn reserve(bytes: usize, _node: Option<NodeId>) -> Result<Self, Error> {
+        Ok(Self((0..whole_os_pages(bytes) / WORD).map(|_| AtomicU64::new(0)).collect()))
+    }
+
+    pub fn words(&self) -> &[AtomicU64] {
+        &self.0
+    }
+
+    pub fn populate(&self, _bytes: Range<usize>) {}
+
+    /// The system call shoots down every TLB, which orders it like a full fence.
+    pub fn release(&self, bytes: Range<usize>) {
+        loom::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        self.0[bytes.start / WORD..bytes.end / WORD].iter().for_each(|word| word.store(0, Relaxed));
+    }
+}

@@ -1,0 +1,97 @@
+//! Hazard slots that keep memory from being reused while it is borrowed.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use crossbeam_utils::CachePadded;
+
+use crate::primitive::{AtomicU64, fence};
+use crate::{Location, PoolId};
+
+/// How many slots a reader tries before it gives up.
+const PROBES: usize = 4;
+const FREE: u64 = 0;
+const HELD: u64 = 1 << 63;
+
+/// A fixed number of slots in which readers announce the records that they borrow.
+///
+/// A reader pins, then checks that the record is still reachable. A reclaimer makes it unreachable,
+/// then looks for pins. Each has a sequentially consistent fence between its two steps, so at
+/// least one of them sees the other.
+#[derive(Debug)]
+pub struct Pins {
+    slots: Box<[CachePadded<AtomicU64>]>,
+    weight: CachePadded<AtomicUsize>,
+}
+
+/// Keeps a record's page from being reused, provided that the record was still reachable after the
+/// pin was taken.
+#[derive(Debug)]
+pub struct Pin<'a> {
+    slot: &'a AtomicU64,
+    total: &'a AtomicUsize,
+    weight: usize,
+}
+
+impl Pins {
+    /// At least one slot, and otherwise `slots` rounded down to a power of two.
+    pub fn new(slots: usize) -> Self {
+        let slots = (0..1 << slots.max(1).ilog2()).map(|_| AtomicU64::new(FREE).into()).collect();
+        Self { slots, weight: Default::default() }
+    }
+
+    /// How many pins can be held at once.
+    #[inline]
+    pub fn slots(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Pins a record, unless the slots near `reader` are taken or the weights of all pins would pass
+    /// `max_weight`. A pin of no weight writes only its own slot.
+    #[inline]
+    pub fn pin(
+        &self,
+        reader: usize,
+        (pool, location): (PoolId, Location),
+        weight: usize,
+        max_weight: usize,
+    ) -> Option<Pin<'_>> {
+        let mark = HELD | (pool.index() as u64) << 32 | u64::from(location.bits());
+        let slot = (0..PROBES)
+            .map(|probe| &*self.slots[reader.wrapping_add(probe) & (self.slots.len() - 1)])
+            .find(|slot| slot.compare_exchange(FREE, mark, SeqCst, Relaxed).is_ok())?;
+        // Pairs with the fence in `any`. On x86 the locked exchange is that fence already.
+        if cfg!(any(loom, not(target_arch = "x86_64"))) {
+            fence(SeqCst);
+        }
+        let pin = Pin { slot, total: &self.weight, weight };
+        (weight == 0 || self.weight.fetch_add(weight, Relaxed) + weight <= max_weight)
+            .then_some(pin)
+    }
+
+    /// Whether any pinned record satisfies `wanted`. Make the records unreachable first.
+    pub fn any(&self, wanted: impl Fn(PoolId, Location) -> bool) -> bool {
+        // Pairs with the fence in `pin`.
+        fence(SeqCst);
+        self.slots.iter().any(|slot| {
+            // Pairs with the release in `drop`, so a finished loan's reads precede any reuse.
+            let mark = slot.load(Acquire);
+            mark != FREE
+                && wanted(
+                    PoolId::new((mark >> 32) as u8 as usize),
+                    Location::from_bits(mark as u32),
+                )
+        })
+    }
+}
+
+impl Drop for Pin<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.weight != 0 {
+            self.total.fetch_sub(self.weight, Relaxed);
+        }
+        // Pairs with the acquire in `any`.
+        self.slot.store(FREE, Release);
+    }
+}

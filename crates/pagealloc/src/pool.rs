@@ -1,0 +1,140 @@
+//! One node's address space: a region for each class of page, and the pages' bookkeeping.
+
+use std::sync::OnceLock;
+
+use topology::NodeId;
+
+use crate::geometry::Geometry;
+use crate::os::Mapping;
+use crate::primitive::AtomicU64;
+use crate::{Error, Location, Page, PageId, PoolId, WORD};
+
+type Chunk<M> = OnceLock<Box<[Page<M>]>>;
+
+/// Equal slots of address space. Their bookkeeping is allocated in chunks, as slots come into use.
+#[derive(Debug)]
+pub(crate) struct Region<M> {
+    pub mapping: Mapping,
+    pub stride: usize,
+    pub slots: usize,
+    chunk_shift: u32,
+    chunks: Box<[Chunk<M>]>,
+}
+
+impl<M> Region<M> {
+    pub fn reserve(geometry: &Geometry, class: usize, node: Option<NodeId>) -> Result<Self, Error> {
+        let (stride, slots) = (geometry.stride_of(class), geometry.slots(class));
+        let mapping = Mapping::reserve(stride * slots, node)?;
+        let chunk_shift = slots.ilog2() / 2;
+        let chunks = (0..slots.div_ceil(1 << chunk_shift)).map(|_| OnceLock::new()).collect();
+        Ok(Self { mapping, stride, slots, chunk_shift, chunks })
+    }
+
+    /// The heap memory of a region with no slot in use.
+    pub fn overhead(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.chunks)
+    }
+
+    #[inline]
+    pub fn page(&self, slot: usize) -> Option<&Page<M>> {
+        self.chunks.get(slot >> self.chunk_shift)?.get()?.get(slot & ((1 << self.chunk_shift) - 1))
+    }
+
+    /// The memory that [`prepare`](Self::prepare) would allocate.
+    pub fn cost_to_prepare(&self, slot: usize) -> usize {
+        if self.page(slot).is_some() { 0 } else { size_of::<Page<M>>() << self.chunk_shift }
+    }
+
+    pub fn prepare(&self, slot: usize)
+    where
+        M: Default,
+    {
+        self.chunks[slot >> self.chunk_shift]
+            .get_or_init(|| (0..1 << self.chunk_shift).map(|_| Page::default()).collect());
+    }
+}
+
+/// The memory of one node, for reading and writing records.
+#[derive(Debug)]
+pub struct Pool<M> {
+    shared: Region<M>,
+    /// The base-2 logarithm of a granule in words.
+    word_shift: u32,
+    id: PoolId,
+    pub(crate) node: Option<NodeId>,
+    /// By class. Each is mapped when first needed.
+    pub(crate) extents: [OnceLock<Box<Region<M>>>; PageId::CLASSES],
+}
+
+impl<M> Pool<M> {
+    pub(crate) fn new(
+        id: PoolId,
+        geometry: &Geometry,
+        node: Option<NodeId>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            shared: Region::reserve(geometry, 0, node)?,
+            word_shift: geometry.granule_shift - WORD.ilog2(),
+            id,
+            node,
+            extents: Default::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn region(&self, class: usize) -> Option<&Region<M>> {
+        if class == 0 {
+            Some(&self.shared)
+        } else {
+            self.extents[class].get().map(|region| &**region)
+        }
+    }
+
+    /// The words from `location` on: at least the record there, if one was ever allocated, and none
+    /// if the location is outside the pool.
+    #[inline]
+    pub fn words(&self, location: Location) -> &[AtomicU64] {
+        let first = (location.bits() as usize) << self.word_shift;
+        match self.shared.mapping.words().get(first..) {
+            Some(words) if !words.is_empty() => words,
+            _ => self.extent_words(location).unwrap_or(&[]),
+        }
+    }
+
+    #[cold]
+    fn extent_words(&self, location: Location) -> Option<&[AtomicU64]> {
+        let (class, slot) = location.extent()?;
+        let region = self.extents[class].get()?;
+        region.mapping.words().get(slot * region.stride / WORD..)
+    }
+
+    /// The page that `location` lies in.
+    #[inline]
+    pub fn page_of(&self, location: Location) -> PageId {
+        let (class, slot) = location
+            .extent()
+            .unwrap_or_else(|| (0, (location.bits() / self.granules_per_page()) as usize));
+        PageId::new(self.id, class, slot.min(PageId::SLOTS))
+    }
+
+    /// A page's bookkeeping, unless the page has never been opened.
+    #[inline]
+    pub fn page(&self, page: PageId) -> Option<&Page<M>> {
+        self.region(page.class())?.page(page.slot())
+    }
+
+    /// The location `offset` bytes into a page.
+    #[inline]
+    pub fn location(&self, page: PageId, offset: usize) -> Location {
+        if page.is_extent() {
+            return page.extent_location();
+        }
+        let granules = ((offset / WORD) >> self.word_shift) as u32;
+        Location::from_bits(page.slot() as u32 * self.granules_per_page() + granules)
+    }
+
+    #[inline]
+    fn granules_per_page(&self) -> u32 {
+        ((self.shared.stride / WORD) >> self.word_shift) as u32
+    }
+}

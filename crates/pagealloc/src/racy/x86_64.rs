@@ -1,0 +1,123 @@
+//! Two words at a time, in assembly. Both sides of each call have the same length.
+//!
+//! The compiler never merges atomic accesses into vector ones, and may not race with plain ones.
+//! Assembly is opaque to it: the moves below stand for relaxed loads and stores of the aligned
+//! words that they cover, each yielding some value and nothing worse when it races.
+
+use std::arch::asm;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Target;
+use crate::WORD;
+
+/// Moves `words` words, at least two. The last move overlaps the one before rather than branch on
+/// the remainder.
+///
+/// # Safety
+///
+/// `from` is readable and `to` writable for that many words, and other threads touch either only
+/// atomically.
+#[inline(always)]
+unsafe fn move_words(from: *const u64, to: *mut u64, words: usize) {
+    macro_rules! move_both_ends {
+        ($($line:literal),+) => {
+            asm!(
+                $($line),+,
+                from = in(reg) from, to = in(reg) to, n = in(reg) words,
+                out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
+                options(nostack, preserves_flags),
+            )
+        };
+    }
+    // SAFETY: each branch stays within `words` words of both pointers, given its length test.
+    unsafe {
+        if words <= 4 {
+            move_both_ends!(
+                "movups xmm0, [{from}]",
+                "movups xmm1, [{from} + 8*{n} - 16]",
+                "movups [{to}], xmm0",
+                "movups [{to} + 8*{n} - 16], xmm1"
+            );
+        } else if words <= 8 {
+            move_both_ends!(
+                "movups xmm0, [{from}]",
+                "movups xmm1, [{from} + 16]",
+                "movups xmm2, [{from} + 8*{n} - 32]",
+                "movups xmm3, [{from} + 8*{n} - 16]",
+                "movups [{to}], xmm0",
+                "movups [{to} + 16], xmm1",
+                "movups [{to} + 8*{n} - 32], xmm2",
+                "movups [{to} + 8*{n} - 16], xmm3"
+            );
+        } else {
+            let move_line = |word: usize| {
+                asm!(
+                    "movups xmm0, [{from} + 8*{n}]",
+                    "movups xmm1, [{from} + 8*{n} + 16]",
+                    "movups xmm2, [{from} + 8*{n} + 32]",
+                    "movups xmm3, [{from} + 8*{n} + 48]",
+                    "movups [{to} + 8*{n}], xmm0",
+                    "movups [{to} + 8*{n} + 16], xmm1",
+                    "movups [{to} + 8*{n} + 32], xmm2",
+                    "movups [{to} + 8*{n} + 48], xmm3",
+                    from = in(reg) from, to = in(reg) to, n = in(reg) word,
+                    out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
+                    options(nostack, preserves_flags),
+                );
+            };
+            let mut word = 0;
+            while word < words - 8 {
+                move_line(word);
+                word += 8;
+            }
+            move_line(words - 8);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn load<T: Target>(from: &[AtomicU64], to: &mut [T]) {
+    assert!(from.len() == to.len() && size_of::<T>() == WORD);
+    match (from, to) {
+        ([], _) => {}
+        ([from], to) => to[0].set(from.load(Relaxed)),
+        // SAFETY: both are that many words long; `from` is atomic and `to` is ours alone.
+        (from, to) => unsafe {
+            move_words(from.as_ptr().cast(), to.as_mut_ptr().cast(), from.len())
+        },
+    }
+}
+
+#[inline(always)]
+pub fn store(to: &[AtomicU64], from: &[[u8; WORD]]) {
+    assert!(from.len() == to.len());
+    match from {
+        [] => {}
+        [from] => to[0].store(u64::from_ne_bytes(*from), Relaxed),
+        // SAFETY: both are that many words long; `to` is atomic and `from` is not written.
+        _ => unsafe { move_words(from.as_ptr().cast(), to.as_ptr().cast_mut().cast(), to.len()) },
+    }
+}
+
+#[inline]
+pub fn copy(from: &[AtomicU64], to: &[AtomicU64]) {
+    assert!(from.len() == to.len());
+    match from {
+        [] => {}
+        [from] => to[0].store(from.load(Relaxed), Relaxed),
+        // SAFETY: both are that many words long, and atomic.
+        _ => unsafe { move_words(from.as_ptr().cast(), to.as_ptr().cast_mut().cast(), to.len()) },
+    }
+}
+
+#[inline]
+pub fn prefetch(word: &AtomicU64) {
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) word, options(nostack, readonly, preserves_flags)) }
+}
+
+#[inline]
+pub fn prefetch_for_write(word: &AtomicU64) {
+    // SAFETY: as above. The x86-64 processors that lack this hint run it as a no-op.
+    unsafe { asm!("prefetchw [{}]", in(reg) word, options(nostack, readonly, preserves_flags)) }
+}
