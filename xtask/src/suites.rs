@@ -38,6 +38,7 @@ pub const SUITES: &[Suite] = &[
         needs: &[has_hwloc, has_fixtures],
         run: hwloc,
     },
+    Suite { name: "portable", about: "other platforms' code paths", needs: &[], run: portable },
     Suite { name: "loom", about: "every interleaving of the models", needs: &[], run: loom },
     Suite {
         name: "asan",
@@ -96,6 +97,11 @@ fn hwloc(workspace: &Workspace) -> Result<()> {
     Ok(cargo.args(["--test=discovery", "--test=machines", "--", "--include-ignored"]).run()?)
 }
 
+fn portable(workspace: &Workspace) -> Result<()> {
+    let cargo = cmd!(workspace.shell, "{CARGO} test --no-fail-fast --tests --features=portable");
+    Ok(cargo.args(workspace.packages_with("portable").map(|it| format!("--package={it}"))).run()?)
+}
+
 fn loom(workspace: &Workspace) -> Result<()> {
     let models = workspace.test_files().filter(|file| file.name == "loom");
     let packages = models.map(|file| format!("--package={}", file.package));
@@ -119,6 +125,8 @@ fn asan(workspace: &Workspace) -> Result<()> {
     // Stable Rust ships the sanitizer, but guards its flag.
     let cargo = cargo.env("RUSTC_BOOTSTRAP", "1").args(["--target", &host, "--tests"]);
     let packages = ["pagealloc", "cmap-seqlock", "furrballs"].map(|it| format!("--package={it}"));
+    // The sanitizer cannot see into assembly.
+    let cargo = cargo.arg("--features=pagealloc/portable");
     // The sanitizer's shadow memory would count against the bound in tests of resident memory.
     Ok(cargo.args(packages).args(["--", "--skip=resident"]).run()?)
 }

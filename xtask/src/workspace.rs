@@ -8,8 +8,9 @@ use xshell::{Cmd, Shell, cmd};
 
 pub const CARGO: &str = env!("CARGO");
 
-/// Features and packages that need a system library or tool to build. Each has a suite of its own.
-const SYSTEM_FEATURES: &[&str] = &["hwloc"];
+/// Features that need a system library or replace the default code, and packages that need a system
+/// tool to build. Each has a suite of its own.
+const SYSTEM_FEATURES: &[&str] = &["hwloc", "portable"];
 const SYSTEM_PACKAGES: &[&str] = &[];
 
 pub struct Workspace {
@@ -62,6 +63,10 @@ impl Workspace {
         let flags = format!("{} {flags}", self.shell.var("RUSTFLAGS").unwrap_or_default());
         let cargo = cmd!(self.shell, "{CARGO} test --no-fail-fast --target-dir {folder}");
         Ok(cargo.env("RUSTFLAGS", flags))
+    }
+
+    pub fn packages_with(&self, feature: &str) -> impl Iterator<Item = &str> {
+        self.packages().filter(move |package| package["features"].get(feature).is_some()).map(name)
     }
 
     pub fn test_files(&self) -> impl Iterator<Item = TestFile<'_>> {
