@@ -1,0 +1,246 @@
+//! One cache line of the index, and its lock.
+//!
+//! ```text
+//! word 0     control: sequence 32 | live 1 | filter 6 | reach 4 | displaced 5 | tags 9 and 8
+//! word 1     tags 7 to 0
+//! word 2     ten scores of 6 bits
+//! words 3-7  ten locations of 32 bits
+//! ```
+//!
+//! The sequence is odd while the bucket is locked. A bucket that is not live is not yet, or no
+//! longer, part of a table; zeroed memory reads as one.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use pagealloc::Location;
+
+use crate::primitive::{AtomicU64, Backoff, fence};
+use crate::tags::{Slots, Tag};
+
+pub const SLOTS: usize = 10;
+pub const BUCKET_WORDS: usize = 8;
+const SCORE_BITS: u32 = 6;
+const SCORE_MASK: u64 = (1 << SCORE_BITS) - 1;
+const _: () = assert!(SLOTS * SCORE_BITS as usize <= 64 && 3 + SLOTS / 2 == BUCKET_WORDS);
+
+/// A position in a bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(u32);
+
+impl Slot {
+    #[inline]
+    pub fn new(index: u32) -> Self {
+        Self(index)
+    }
+
+    #[inline]
+    fn location_field(self) -> (usize, u32) {
+        ((3 + self.0 as usize / 2) % BUCKET_WORDS, self.0 % 2 * 32)
+    }
+}
+
+#[inline]
+fn with_field(word: u64, shift: u32, mask: u64, value: u64) -> u64 {
+    word & !(mask << shift) | (value & mask) << shift
+}
+
+/// A copy of a bucket's first word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Control(u64);
+
+impl Control {
+    const DISPLACED_SHIFT: u32 = 16;
+    /// A count that reaches this stays, until the next resize.
+    const DISPLACED_MAX: u64 = 31;
+    const REACH_SHIFT: u32 = 21;
+    const REACH_MAX: u64 = 15;
+    const FILTER_SHIFT: u32 = 25;
+    const OVERFLOW: u64 = 0x7fff << Self::DISPLACED_SHIFT;
+    const LIVE: u64 = 1 << 31;
+    const LOCKED: u64 = 1 << 32;
+
+    #[inline]
+    pub fn is_live(self) -> bool {
+        self.0 & Self::LIVE != 0
+    }
+
+    /// Live and unlocked.
+    #[inline]
+    pub fn is_ready(self) -> bool {
+        self.0 & (Self::LIVE | Self::LOCKED) == Self::LIVE
+    }
+
+    #[inline]
+    fn filter_bit(tag: Tag) -> u64 {
+        1 << (Self::FILTER_SHIFT + ((u32::from(tag.0) * 6) >> 8))
+    }
+
+    /// Whether a key with this home and tag may lie in a later bucket.
+    #[inline]
+    pub fn may_have_displaced(self, tag: Tag) -> bool {
+        self.0 & Self::filter_bit(tag) != 0
+    }
+
+    /// How many later buckets may hold keys with this home.
+    pub fn reach(self) -> usize {
+        match self.0 >> Self::REACH_SHIFT & Self::REACH_MAX {
+            Self::REACH_MAX => usize::MAX,
+            bits => (1 << bits) - 1,
+        }
+    }
+
+    fn displaced(self) -> u64 {
+        self.0 >> Self::DISPLACED_SHIFT & Self::DISPLACED_MAX
+    }
+}
+
+/// A bucket, for reading.
+#[derive(Clone, Copy, Debug)]
+pub struct Bucket<'a>(pub &'a [AtomicU64; BUCKET_WORDS]);
+
+impl<'a> Bucket<'a> {
+    /// Begins a read. Pairs with the release in `Locked::drop`.
+    #[inline]
+    pub fn control(self) -> Control {
+        Control(self.0[0].load(Acquire))
+    }
+
+    /// Ends a read: whether nothing was locked since `before` was taken.
+    #[inline]
+    pub fn is_unchanged(self, before: Control) -> bool {
+        // Pairs with the fence in `try_lock`: having seen a write, we see the lock before it.
+        fence(Acquire);
+        self.0[0].load(Relaxed) == before.0
+    }
+
+    #[inline]
+    pub fn matching(self, control: Control, tag: Tag) -> Slots {
+        Slots::matching(self.0[1].load(Relaxed), control.0, tag)
+    }
+
+    #[inline]
+    pub fn location(self, slot: Slot) -> Location {
+        let (word, shift) = slot.location_field();
+        Location::from_bits((self.0[word].load(Relaxed) >> shift) as u32)
+    }
+
+    #[inline]
+    pub fn score(self, slot: Slot) -> u8 {
+        (self.0[2].load(Relaxed) >> (slot.0 * SCORE_BITS) & SCORE_MASK) as u8
+    }
+
+    /// Needs no lock. It can undo a simultaneous change to another score, which is only a hint.
+    #[inline]
+    pub fn set_score(self, slot: Slot, score: u8) {
+        let scores = self.0[2].load(Relaxed);
+        self.0[2].store(with_field(scores, slot.0 * SCORE_BITS, SCORE_MASK, score.into()), Relaxed);
+    }
+
+    /// Turns zeroed memory into an empty bucket.
+    pub fn make_live(self) {
+        // Pairs with the acquire in `control`, so that a stale reader then sees the new geometry.
+        self.0[0].store(Control::LIVE, Release);
+    }
+
+    #[inline]
+    pub fn try_lock(self) -> Option<Locked<'a>> {
+        let before = Control(self.0[0].load(Relaxed));
+        let locked = before.0 | Control::LOCKED;
+        // Pairs with the release in `Locked::drop`. Sequential consistency lets callers order
+        // their own flags against the lock.
+        if !before.is_ready()
+            || self.0[0].compare_exchange(before.0, locked, SeqCst, Relaxed).is_err()
+        {
+            return None;
+        }
+        // Pairs with the fence in `is_unchanged`.
+        fence(Release);
+        Some(Locked { bucket: self, control: Control(locked) })
+    }
+
+    /// Waits for the lock, unless the bucket is not live.
+    pub fn lock(self) -> Option<Locked<'a>> {
+        let backoff = Backoff::new();
+        while self.control().is_live() {
+            if let Some(locked) = self.try_lock() {
+                return Some(locked);
+            }
+            backoff.snooze();
+        }
+        None
+    }
+}
+
+/// A bucket, for writing. Changes to its control word appear when it is dropped.
+#[derive(Debug)]
+pub struct Locked<'a> {
+    pub bucket: Bucket<'a>,
+    pub control: Control,
+}
+
+impl Locked<'_> {
+    #[inline]
+    pub fn matching(&self, tag: Tag) -> Slots {
+        self.bucket.matching(self.control, tag)
+    }
+
+    #[inline]
+    pub fn occupied(&self) -> Slots {
+        self.matching(Tag::EMPTY).others()
+    }
+
+    #[inline]
+    pub fn set_tag(&mut self, slot: Slot, tag: Tag) {
+        // Both words are rewritten, because a branch on the slot would be mispredicted.
+        let (shift, word) = (slot.0 % 8 * 8, &self.bucket.0[1]);
+        let (mask, value) = (0xff << shift, u64::from(tag.0) << shift);
+        let in_control = u64::from(slot.0 / 8).wrapping_neg();
+        let merge = |old: u64, mask: u64| old & !mask | value & mask;
+        word.store(merge(word.load(Relaxed), mask & !in_control), Relaxed);
+        self.control.0 = merge(self.control.0, mask & in_control);
+    }
+
+    #[inline]
+    pub fn set_location(&self, slot: Slot, location: Location) {
+        let (word, shift) = slot.location_field();
+        let word = &self.bucket.0[word];
+        word.store(
+            with_field(word.load(Relaxed), shift, 0xffff_ffff, location.bits().into()),
+            Relaxed,
+        );
+    }
+
+    /// Records that a key with this home lies `distance` buckets later.
+    pub fn add_displaced(&mut self, tag: Tag, distance: usize) {
+        let mut word = self.control.0 | Control::filter_bit(tag);
+        if self.control.displaced() < Control::DISPLACED_MAX {
+            word += 1 << Control::DISPLACED_SHIFT;
+        }
+        if distance > self.control.reach() {
+            let bits = u64::from(distance.ilog2() + 1).min(Control::REACH_MAX);
+            word = with_field(word, Control::REACH_SHIFT, Control::REACH_MAX, bits);
+        }
+        self.control.0 = word;
+    }
+
+    pub fn remove_displaced(&mut self) {
+        match self.control.displaced() {
+            Control::DISPLACED_MAX => {}
+            1 => self.control.0 &= !Control::OVERFLOW,
+            _ => self.control.0 -= 1 << Control::DISPLACED_SHIFT,
+        }
+    }
+
+    /// Takes the bucket out of its table.
+    pub fn retire(mut self) {
+        self.control.0 &= !Control::LIVE;
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // Pairs with the acquires in `control` and `try_lock`.
+        self.bucket.0[0].store(self.control.0.wrapping_add(Control::LOCKED), Release);
+    }
+}

@@ -1,0 +1,252 @@
+//! Changes to one key, under its locks.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Acquire;
+
+use pagealloc::Location;
+
+use crate::bucket::{Locked, Slot};
+use crate::index::{Index, Route, Summary, Table};
+use crate::primitive::Backoff;
+use crate::tags::Tag;
+
+/// No bucket from the key's home on has a free slot. Drop the entry and call [`Index::extend`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Full;
+
+/// One key, present or not, locked against writers and readers until this is dropped.
+///
+/// The caller may rewrite what the location points to meanwhile: readers that overlap will retry.
+/// A thread must hold one entry at a time.
+#[derive(Debug)]
+pub struct Entry<'a, S> {
+    /// A later bucket and its distance, if the slot is not at home.
+    away: Option<(Locked<'a>, usize)>,
+    home: Locked<'a>,
+    table: &'a Table,
+    position: usize,
+    hash: u64,
+    /// The key's slot if `location` is some, else one that was reserved for it.
+    slot: Option<Slot>,
+    location: Option<Location>,
+    summary: PhantomData<fn() -> S>,
+}
+
+impl<S: Summary> Index<S> {
+    #[inline(always)]
+    fn try_lock_home(&self, hash: u64) -> Option<(Route<'_>, Locked<'_>)> {
+        let route = self.route(hash);
+        let locked = route.table.bucket(route.home).try_lock()?;
+        // Under an older geometry this could be any bucket of a reused table.
+        (self.geometry() == route.geometry).then_some((route, locked))
+    }
+
+    #[cold]
+    fn wait_for_home(&self, hash: u64) -> (Route<'_>, Locked<'_>) {
+        let backoff = Backoff::new();
+        loop {
+            backoff.snooze();
+            if let Some(home) = self.try_lock_home(hash) {
+                return home;
+            }
+        }
+    }
+
+    /// Locks the key whose location satisfies `is_key`, which sees only settled locations.
+    #[inline(always)]
+    pub fn lock(&self, hash: u64, mut is_key: impl FnMut(Location) -> bool) -> Entry<'_, S> {
+        let (route, home) = match self.try_lock_home(hash) {
+            Some(home) => home,
+            None => self.wait_for_home(hash),
+        };
+        let tag = Tag::of(hash);
+        let mut found = search(&home, tag, &mut is_key);
+        let mut entry = Entry::absent(route.table, route.home, home, hash);
+        if found.is_none()
+            && entry.home.control.may_have_displaced(tag)
+            && let Some((away, slot)) =
+                search_later(route.table, route.home, entry.home.control.reach(), tag, is_key)
+        {
+            (entry.away, found) = (Some(away), Some(slot));
+        }
+        (entry.slot, entry.location) = found.unzip();
+        entry
+    }
+
+    /// Shows `visit` every entry whose hash has its high half in `range`, once, with its bucket
+    /// locked. It may be shown other entries too, and more than once: `visit` is also given the part
+    /// of the range that is being covered, and should ignore hashes outside that.
+    pub fn visit(&self, mut range: Range<u64>, mut visit: impl FnMut(Location, &Range<u64>)) {
+        let end_of = |home: usize, homes: usize| ((home as u64 + 1) << 32).div_ceil(homes as u64);
+        range.end = range.end.min(1 << 32);
+        while !range.is_empty() {
+            let hash = range.start << 32;
+            let (route, home) =
+                self.try_lock_home(hash).unwrap_or_else(|| self.wait_for_home(hash));
+            let mut end = range.end.min(end_of(route.home, route.homes));
+            if route.geometry.is_resizing() {
+                // A new home can straddle the cursor, and so be only partly filled.
+                let old_homes = route.geometry.homes();
+                end = end.min(end_of(crate::index::home_among(old_homes, hash), old_homes));
+            }
+            let part = range.start..end;
+            let mut show = |locked: &Locked| {
+                locked.occupied().for_each(|slot| visit(locked.bucket.location(slot), &part));
+            };
+            show(&home);
+            (route.table.after(route.home, home.control.reach()))
+                .filter_map(|(_, bucket)| bucket.lock())
+                .for_each(|locked| show(&locked));
+            range.start = end;
+        }
+    }
+}
+
+#[inline(always)]
+fn search(
+    locked: &Locked,
+    tag: Tag,
+    is_key: &mut impl FnMut(Location) -> bool,
+) -> Option<(Slot, Location)> {
+    for slot in locked.matching(tag) {
+        let location = locked.bucket.location(slot);
+        if is_key(location) {
+            return Some((slot, location));
+        }
+    }
+    None
+}
+
+#[inline(never)]
+fn search_later(
+    table: &Table,
+    home: usize,
+    reach: usize,
+    tag: Tag,
+    mut is_key: impl FnMut(Location) -> bool,
+) -> Option<((Locked<'_>, usize), (Slot, Location))> {
+    table.after(home, reach).find_map(|(distance, bucket)| {
+        // Holding the home keeps our key's tag in place, so other buckets need not be locked.
+        bucket.matching(bucket.control(), tag).next()?;
+        let locked = bucket.lock()?;
+        let found = search(&locked, tag, &mut is_key)?;
+        Some(((locked, distance), found))
+    })
+}
+
+#[inline(never)]
+fn vacancy_later(table: &Table, home: usize, end: usize) -> Option<((Locked<'_>, usize), Slot)> {
+    table.after(home, end.saturating_sub(home + 1)).find_map(|(distance, bucket)| {
+        bucket.matching(bucket.control(), Tag::EMPTY).next()?;
+        let locked = bucket.lock()?;
+        let slot = locked.matching(Tag::EMPTY).next()?;
+        Some(((locked, distance), slot))
+    })
+}
+
+impl<'a, S: Summary> Entry<'a, S> {
+    #[inline(always)]
+    pub(crate) fn absent(table: &'a Table, position: usize, home: Locked<'a>, hash: u64) -> Self {
+        Self {
+            away: None,
+            home,
+            table,
+            position,
+            hash,
+            slot: None,
+            location: None,
+            summary: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn holder(&self) -> &Locked<'a> {
+        self.away.as_ref().map_or(&self.home, |(locked, _)| locked)
+    }
+
+    /// Where the key is, if it is present.
+    #[inline(always)]
+    pub fn location(&self) -> Option<Location> {
+        self.location
+    }
+
+    /// The key's score, or zero if it is absent.
+    #[inline(always)]
+    pub fn score(&self) -> u8 {
+        self.location.and(self.slot).map_or(0, |slot| self.holder().bucket.score(slot))
+    }
+
+    /// Sets the low six bits of `score` as the score of a present key.
+    #[inline(always)]
+    pub fn set_score(&self, score: u8) {
+        if let Some(slot) = self.slot {
+            self.holder().bucket.set_score(slot, score);
+        }
+    }
+
+    /// Makes sure that the key has a slot, so that [`set`](Self::set) cannot fail.
+    #[inline(always)]
+    pub fn reserve(&mut self) -> Result<(), Full> {
+        // Pairs with the resizer's release, before which those buckets were made live.
+        self.reserve_before(|table| table.usable.load(Acquire)).map(drop)
+    }
+
+    /// Reserves a slot in a bucket before `end`, and returns that bucket's position.
+    #[inline(always)]
+    pub(crate) fn reserve_before(
+        &mut self,
+        end: impl FnOnce(&Table) -> usize,
+    ) -> Result<usize, Full> {
+        if self.slot.is_none() {
+            self.slot = self.home.matching(Tag::EMPTY).next();
+        }
+        if self.slot.is_none() {
+            let (away, slot) =
+                vacancy_later(self.table, self.position, end(self.table)).ok_or(Full)?;
+            (self.away, self.slot) = (Some(away), Some(slot));
+        }
+        Ok(self.position + self.away.as_ref().map_or(0, |(_, distance)| *distance))
+    }
+
+    /// Points the key at `location`, adding it if it is absent.
+    ///
+    /// # Panics
+    ///
+    /// If the key is absent and [`reserve`](Self::reserve) has not succeeded.
+    #[inline(always)]
+    pub fn set(&mut self, location: Location, score: u8) {
+        let slot = self.slot.expect("a slot was reserved");
+        self.holder().set_location(slot, location);
+        self.set_score(score);
+        if self.location.replace(location).is_none() {
+            let tag = Tag::of(self.hash);
+            match &mut self.away {
+                None => self.home.set_tag(slot, tag),
+                Some((away, distance)) => {
+                    away.set_tag(slot, tag);
+                    self.home.add_displaced(tag, *distance);
+                }
+            }
+            if let Some(words) = self.table.summary(self.position) {
+                S::add(words, self.hash);
+            }
+        }
+    }
+
+    /// Removes the key, if it is present.
+    #[inline(always)]
+    pub fn remove(&mut self) {
+        let Some(slot) = self.location.take().and(self.slot) else { return };
+        match &mut self.away {
+            None => self.home.set_tag(slot, Tag::EMPTY),
+            Some((away, _)) => {
+                away.set_tag(slot, Tag::EMPTY);
+                self.home.remove_displaced();
+            }
+        }
+        if let Some(words) = self.table.summary(self.position) {
+            S::remove(words, self.hash);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! A concurrent hash index whose reads write no shared memory.
+//!
+//! [`Map`] is a plain map of small `Copy` keys and values:
+//!
+//! ```
+//! let map = cmap_seqlock::Map::<u64, [f32; 3]>::new(1_000_000)?;
+//! std::thread::scope(|scope| {
+//!     scope.spawn(|| map.insert(7, [1.0, 2.0, 3.0]));
+//! });
+//! assert_eq!(map.get(&7), Some([1.0, 2.0, 3.0]));
+//! # Ok::<(), cmap_seqlock::Error>(())
+//! ```
+//!
+//! [`Index`] is what it is built on: hashes to 32-bit locations, with keys kept by the caller.
+//!
+//! # Design
+//!
+//! A bucket is one cache line of ten slots, guarded by a sequence lock. A key's *home* bucket is
+//! chosen by the high half of its hash, in order. When the home is full the key goes to the next
+//! bucket with a free slot, and the home counts it; there are no tombstones. Every change to a key
+//! locks its home, and then the bucket that holds it, so locks are always taken left to right and
+//! the home's sequence vouches for a miss.
+//!
+//! A resize moves homes from left to right into a second table, a few at a time. The new table is
+//! committed ahead of that cursor and the old one released behind it, so both together take little
+//! more than the larger. Any size can be the target.
+
+mod bucket;
+mod entry;
+mod index;
+#[cfg(not(loom))]
+mod map;
+mod read;
+mod resize;
+mod tags;
+
+pub use entry::{Entry, Full};
+pub use index::{Index, Summary};
+#[cfg(not(loom))]
+pub use map::Map;
+pub use pagealloc::{Error, Location};
+pub use read::{Candidate, Glance};
+pub use resize::Records;
+
+/// The atomics of the code that loom checks.
+mod primitive {
+    #[cfg(not(loom))]
+    pub use {
+        crossbeam_utils::Backoff,
+        std::sync::Mutex,
+        std::sync::atomic::{AtomicU64, AtomicUsize, fence},
+    };
+    #[cfg(loom)]
+    pub use {
+        loom::sync::Mutex,
+        loom::sync::atomic::{AtomicU64, AtomicUsize, fence},
+    };
+
+    #[cfg(loom)]
+    pub struct Backoff;
+
+    #[cfg(loom)]
+    impl Backoff {
+        pub fn new() -> Self {
+            Self
+        }
+
+        pub fn snooze(&self) {
+            loom::thread::yield_now();
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Look-ups that take no lock.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use pagealloc::Location;
+
+use crate::bucket::{Bucket, Control, Slot};
+use crate::index::{Geometry, Index, Summary};
+use crate::primitive::{AtomicU64, Backoff};
+use crate::tags::Tag;
+
+/// The span of an optimistic read of one bucket.
+#[derive(Clone, Copy, Debug)]
+struct Window<'a> {
+    bucket: Bucket<'a>,
+    control: Control,
+    geometry: Geometry,
+    current_geometry: &'a AtomicU64,
+}
+
+impl Window<'_> {
+    /// The geometry is checked too, because a table's memory is reused and its sequences restart.
+    #[inline]
+    fn is_open(&self) -> bool {
+        self.bucket.is_unchanged(self.control)
+            && self.current_geometry.load(Relaxed) == self.geometry.0
+    }
+}
+
+/// A slot as a reader saw it. Whatever is read from its location means nothing until
+/// [`is_current`](Self::is_current) has been checked afterwards.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    window: Window<'a>,
+    slot: Slot,
+    location: Location,
+}
+
+impl<'a> Candidate<'a> {
+    #[inline]
+    fn new(window: Window<'a>, slot: Slot) -> Self {
+        Self { window, slot, location: window.bucket.location(slot) }
+    }
+
+    /// Where the slot pointed.
+    #[inline]
+    pub fn location(&self) -> Location {
+        self.location
+    }
+
+    /// Whether the slot has been unlocked and unchanged from the look-up until now.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        self.window.is_open()
+    }
+
+    /// Changes the slot's score, storing nothing if it stays the same. A change that races with
+    /// another in the bucket may be lost.
+    #[inline]
+    pub fn update_score(&self, update: impl FnOnce(u8) -> u8) {
+        let before = self.window.bucket.score(self.slot);
+        let after = update(before);
+        if after != before {
+            self.window.bucket.set_score(self.slot, after);
+        }
+    }
+}
+
+/// What one look at a hash's home bucket shows.
+#[derive(Clone, Copy, Debug)]
+pub enum Glance<'a> {
+    /// The first slot that may be the hash's. If it is not, others still may.
+    Maybe(Candidate<'a>),
+    /// No entry has the hash.
+    Absent,
+    /// Only [`Index::find`] can tell.
+    Unsure,
+}
+
+impl<S: Summary> Index<S> {
+    #[inline]
+    fn window<'a>(&'a self, bucket: Bucket<'a>, geometry: Geometry) -> Window<'a> {
+        Window { bucket, control: bucket.control(), geometry, current_geometry: &self.geometry }
+    }
+
+    /// The quick part of [`find`](Self::find), which settles most look-ups without a loop.
+    #[inline(always)]
+    pub fn glance(&self, hash: u64) -> Glance<'_> {
+        let (route, tag) = (self.route(hash), Tag::of(hash));
+        let home = self.window(route.table.bucket(route.home), route.geometry);
+        if !home.control.is_ready() {
+            return Glance::Unsure;
+        }
+        match home.bucket.matching(home.control, tag).next() {
+            Some(slot) => Glance::Maybe(Candidate::new(home, slot)),
+            None if !home.control.may_have_displaced(tag) && home.is_open() => Glance::Absent,
+            None => Glance::Unsure,
+        }
+    }
+
+    /// Finds the slot whose location satisfies `is_key`. `None` is final: the key was absent at
+    /// some moment of the call. A candidate is not, so look again if it turns out not to be current.
+    ///
+    /// `is_key` may be shown locations that are stale or being written.
+    #[inline]
+    pub fn find(
+        &self,
+        hash: u64,
+        mut is_key: impl FnMut(Location) -> bool,
+    ) -> Option<Candidate<'_>> {
+        let (tag, backoff) = (Tag::of(hash), Backoff::new());
+        let mut search = |window| {
+            let Window { bucket, control, .. } = window;
+            (bucket.matching(control, tag).map(|slot| Candidate::new(window, slot)))
+                .find(|candidate| is_key(candidate.location))
+        };
+        loop {
+            let route = self.route(hash);
+            let home = self.window(route.table.bucket(route.home), route.geometry);
+            if home.control.is_ready() {
+                let mut found = search(home);
+                if found.is_none() && home.control.may_have_displaced(tag) {
+                    // A locked bucket is searched too: our key cannot change in it unless the home
+                    // does, and a match there is retried.
+                    found = (route.table.after(route.home, home.control.reach()))
+                        .find_map(|(_, bucket)| search(self.window(bucket, route.geometry)));
+                }
+                match found {
+                    Some(candidate) if candidate.window.control.is_ready() => return found,
+                    None if home.is_open() => return None,
+                    _ => {}
+                }
+            }
+            backoff.snooze();
+        }
+    }
+}
