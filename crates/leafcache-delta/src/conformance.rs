@@ -248,6 +248,7 @@ impl<T: Subject> Suite<'_, T> {
             self.write((round * 30..round * 30 + 50).map(|index| (key(index), value(index))))
                 .await?;
             self.subject.disturb(round).await?;
+            self.write((round..300).step_by(7).map(|index| (key(index), value(index + 1)))).await?;
             // The last mirror sleeps through the middle rounds.
             for mirror in &mirrors[..if matches!(round, 0 | 7) { 3 } else { 2 }] {
                 let keys = Vec::from_iter(self.model.keys());

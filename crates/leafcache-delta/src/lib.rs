@@ -49,6 +49,8 @@ mod routes;
 mod row;
 mod rows;
 mod rules;
+#[cfg(test)]
+mod simulation;
 mod slot;
 
 pub use bytes::Bytes;

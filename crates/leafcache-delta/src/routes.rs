@@ -132,6 +132,13 @@ impl Routes {
         Ok(Self { leaves, prefixes, shard_of_slot })
     }
 
+    /// The same routes behind other gates, for a primary that relays another.
+    #[must_use]
+    pub fn map_gates(mut self, mut gate: impl FnMut(Gate) -> Gate) -> Self {
+        self.leaves.iter_mut().for_each(|leaf| leaf.gate = gate(leaf.gate.clone()));
+        self
+    }
+
     /// Every leaf.
     pub fn leaves(&self) -> &[LeafRoute] {
         &self.leaves

@@ -22,6 +22,7 @@ pub(crate) enum Rule {
     CatchUpWithReplies,
     RefreshAfterRerouting,
     RereadMixedAnswers,
+    RejectReplacedTree,
     FreePayloads,
     DropIdle,
 }

@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 pub use batch::Batch;
 pub use reshape::{Migration, ReshapeError};
 
+use crate::rules::Rule;
 use crate::{
     Batches, Delta, Fault, HybridClock, LeafId, Lookup, Primary, Pull, Reply, Routes, Row,
     Timestamp,
@@ -136,7 +137,9 @@ impl State {
         if self.discarded.contains(&id.tree) {
             return Err(Fault::Discarded);
         }
-        self.tree.leaf(id.leaf).filter(|_| id.tree == self.tree.id).ok_or(Fault::StaleRoute)
+        let replaced = self.previous.iter().filter(|_| Rule::RejectReplacedTree.is_removed());
+        let tree = replaced.chain([&self.tree]).find(|tree| tree.id == id.tree);
+        tree.and_then(|tree| tree.leaf(id.leaf)).ok_or(Fault::StaleRoute)
     }
 }
 

@@ -1,0 +1,247 @@
+//! One seed: readers of several mirrors, polled in a random order while the world changes.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::LocalBoxFuture;
+use parking_lot::Mutex;
+
+use super::doubles::OpenStore;
+use super::oracle::{Answer, KEYS, Start};
+use super::wire::{Conditions, Distance, Wire, Withheld};
+use super::world::{World, name};
+use crate::{Clock, Error, Mirror};
+
+const STEPS: usize = 1000;
+const MIRRORS: usize = 2;
+const IDLE_AFTER: Duration = Duration::from_millis(80);
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Get,
+    Exists,
+    Many,
+    Versioned,
+    Refresh,
+}
+
+struct Client {
+    mirror: Mirror<OpenStore>,
+    wire: Wire,
+    optimistic: bool,
+}
+
+struct Read {
+    client: usize,
+    kind: Kind,
+    start: Start,
+    failures: usize,
+    undos: usize,
+    call: LocalBoxFuture<'static, Result<Vec<(usize, Answer)>, Error>>,
+}
+
+struct Run {
+    random: Rng,
+    world: World,
+    clients: Vec<Client>,
+    reads: Vec<Read>,
+    checked: usize,
+}
+
+/// Returns the number of answers checked, or the first thing that went wrong.
+pub(super) fn simulate(seed: u64, withheld: Option<Withheld>) -> Result<usize, String> {
+    let mut random = Rng::with_seed(seed);
+    let world = World::new(random.fork(), MIRRORS);
+    let clients = (0..MIRRORS).map(|_| Client::new(&mut random, &world, withheld)).collect();
+    let mut run = Run { random, world, clients, reads: Vec::new(), checked: 0 };
+    let unrest = run.random.usize(3..30);
+    for _ in 0..STEPS {
+        run.step(unrest)?;
+    }
+    run.converge()?;
+    run.check_memory()?;
+    Ok(run.checked)
+}
+
+impl Client {
+    fn new(random: &mut Rng, world: &World, withheld: Option<Withheld>) -> Self {
+        let conditions = Conditions {
+            random: random.fork(),
+            failure_rate: [0, 3, 15][random.usize(..3)],
+            failures: 0,
+            reads: 0,
+            longest_delay: [0, 1, 4][random.usize(..3)],
+            earlier: Default::default(),
+        };
+        let distances = [Distance::Local, Distance::Remote, Distance::Remote, Distance::Announced];
+        let wire = Wire {
+            store: world.store.clone(),
+            distance: distances[random.usize(..4)],
+            withheld,
+            conditions: Arc::new(Mutex::new(conditions)),
+        };
+        let optimistic = random.u8(..6) == 0;
+        let mirror = Mirror::builder(wire.clone(), OpenStore::default())
+            .clock(Arc::new(world.clock.clone()))
+            .optimistic_reads(optimistic)
+            .idle_after(IDLE_AFTER)
+            .build();
+        Self { mirror, wire, optimistic }
+    }
+}
+
+fn ensure(holds: bool, otherwise: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+impl Run {
+    fn step(&mut self, unrest: usize) -> Result<(), String> {
+        let client = self.random.usize(..MIRRORS);
+        let read = self.random.choice(0..self.reads.len());
+        match (self.random.usize(..100 + unrest), read) {
+            (0..25, _) if self.reads.len() < 6 => {
+                let kinds = [Kind::Get, Kind::Many, Kind::Exists, Kind::Versioned, Kind::Refresh];
+                let kind = kinds[[0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 4][self.random.usize(..13)]];
+                let count =
+                    if matches!(kind, Kind::Many) { self.random.usize(2..=KEYS) } else { 1 };
+                let mut keys = self.random.choose_multiple(0..KEYS, count);
+                self.random.shuffle(&mut keys);
+                let window = Duration::from_millis([0, 20, 300][self.random.usize(..3)]);
+                self.begin(client, kind, keys, window);
+                self.poll(self.reads.len() - 1)?;
+            }
+            (0..88, Some(read)) => self.poll(read)?,
+            (88, Some(read)) => drop(self.reads.swap_remove(read)),
+            (89, _) => self.clients[client].mirror.drop_idle(),
+            (90..93, _) => {
+                let payloads = self.clients[client].mirror.payloads();
+                payloads.0.lock().retain(|_, _| self.random.u8(..3) != 0);
+            }
+            (93..100, _) => self.world.clock.advance(Duration::from_millis(self.random.u64(1..12))),
+            (100.., _) => self.world.step(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, client: usize, kind: Kind, keys: Vec<usize>, window: Duration) {
+        let Client { mirror, wire, .. } = &self.clients[client];
+        let mirror = mirror.within(window);
+        let call = async move {
+            let names: Vec<_> = keys.iter().map(|&key| name(key)).collect();
+            let answer = |value: Option<Vec<u8>>| value.map_or(Answer::Absent, Answer::Value);
+            let answers = match kind {
+                Kind::Get => vec![answer(mirror.get_async(&names[0]).await?)],
+                Kind::Many => {
+                    mirror.get_many_async(&names).await?.into_iter().map(answer).collect()
+                }
+                Kind::Exists if mirror.exists_async(&names[0]).await? => vec![Answer::Present],
+                Kind::Exists => vec![Answer::Absent],
+                Kind::Versioned => {
+                    vec![answer(mirror.get_versioned_async(&names[0]).await?.map(|it| it.value))]
+                }
+                Kind::Refresh => mirror.refresh_async().await.map(|()| Vec::new())?,
+            };
+            Ok(keys.into_iter().zip(answers).collect())
+        };
+        // Only a silent remote leaf may use the window: this store announces every change.
+        let may_lag = wire.distance == Distance::Remote && !matches!(kind, Kind::Versioned);
+        let window = if may_lag { window } else { Duration::ZERO };
+        self.reads.push(Read {
+            client,
+            kind,
+            start: self.world.oracle.start(client, self.world.clock.elapsed(), window),
+            failures: wire.conditions.lock().failures,
+            undos: self.world.undos,
+            call: Box::pin(call),
+        });
+    }
+
+    fn poll(&mut self, index: usize) -> Result<(), String> {
+        let polled = self.reads[index].call.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        let Poll::Ready(outcome) = polled else { return Ok(()) };
+        let read = self.reads.swap_remove(index);
+        let wire = &self.clients[read.client].wire;
+        let verdict = match outcome {
+            Ok(answers) => {
+                self.checked += answers.len();
+                self.world.oracle.check(&read.start, self.world.clock.elapsed(), &answers)
+            }
+            Err(Error::Unavailable(_) | Error::Domain(_))
+                if wire.conditions.lock().failures > read.failures =>
+            {
+                Ok(())
+            }
+            Err(Error::Discarded) if self.world.undos > read.undos => Ok(()),
+            Err(error) => Err(format!("an error without a cause: {error}")),
+        };
+        verdict.map_err(|fault| format!("{fault} ({:?}, {:?})", read.kind, wire.distance))
+    }
+
+    fn drain(&mut self) -> Result<(), String> {
+        for _ in 0..3000 {
+            let Some(read) = self.random.choice(0..self.reads.len()) else { return Ok(()) };
+            self.poll(read)?;
+            self.world.clock.advance(Duration::from_millis(1));
+        }
+        Err("a read never ended".into())
+    }
+
+    fn read_all(&mut self, client: usize, kind: Kind) -> Result<usize, String> {
+        let before = self.clients[client].wire.conditions.lock().reads;
+        for key in 0..KEYS {
+            self.begin(client, kind, vec![key], Duration::ZERO);
+            self.drain()?;
+        }
+        Ok(self.clients[client].wire.conditions.lock().reads - before)
+    }
+
+    /// Once the faults stop, every mirror must come to hold exactly the store's rows.
+    fn converge(&mut self) -> Result<(), String> {
+        self.world.settle();
+        for client in &self.clients {
+            let conditions = &mut *client.wire.conditions.lock();
+            (conditions.failure_rate, conditions.longest_delay) = (0, 0);
+        }
+        self.drain()?;
+        for client in 0..MIRRORS {
+            self.read_all(client, Kind::Get)?;
+            self.clients[client].mirror.drop_idle();
+            self.begin(client, Kind::Refresh, Vec::new(), Duration::ZERO);
+            self.drain()?;
+            let rows = self.clients[client].mirror.stats().rows as usize;
+            ensure(rows >= self.world.oracle.rows(), "a mirror lacks rows")?;
+        }
+        Ok(())
+    }
+
+    fn check_memory(&mut self) -> Result<(), String> {
+        self.world.overwrite_all();
+        for client in 0..MIRRORS {
+            let Client { mirror, optimistic, .. } = &self.clients[client];
+            let (mirror, optimistic) = (mirror.clone(), *optimistic);
+            let payloads = &mirror.payloads().0;
+            self.read_all(client, Kind::Exists)?;
+            self.begin(client, Kind::Refresh, Vec::new(), Duration::ZERO);
+            self.drain()?;
+            ensure(mirror.stats().rows == KEYS as u64, "a mirror holds rows that are not its own")?;
+            ensure(payloads.lock().len() == KEYS, "payloads outlived their rows")?;
+
+            payloads.lock().clear();
+            ensure(self.read_all(client, Kind::Exists)? == 0, "`exists` went to the primary")?;
+            self.read_all(client, Kind::Get)?;
+            ensure(optimistic || self.read_all(client, Kind::Get)? == 0, "no payload came back")?;
+
+            mirror.drop_idle();
+            self.world.clock.advance(IDLE_AFTER);
+            mirror.drop_idle();
+            ensure(
+                mirror.stats().rows == 0 && payloads.lock().is_empty(),
+                "idle leaves were kept",
+            )?;
+        }
+        Ok(())
+    }
+}
