@@ -94,7 +94,9 @@ fn has_hwloc(workspace: &Workspace) -> Result<()> {
 
 fn hwloc(workspace: &Workspace) -> Result<()> {
     let cargo = cmd!(workspace.shell, "{CARGO} test --package=topology --features=hwloc");
-    Ok(cargo.args(["--test=discovery", "--test=machines", "--", "--include-ignored"]).run()?)
+    Ok(cargo
+        .args(["--lib", "--test=discovery", "--test=machines", "--", "--include-ignored"])
+        .run()?)
 }
 
 fn portable(workspace: &Workspace) -> Result<()> {

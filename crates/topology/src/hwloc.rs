@@ -85,3 +85,17 @@ fn local_memory(node: &TopologyObject) -> Option<u64> {
         _ => None,
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    /// Discovery falls back to sysfs silently, so only a direct call shows that hwloc works.
+    #[test]
+    fn hwloc_and_sysfs_agree_on_this_machine() {
+        let cpus = |nodes: Vec<crate::Node>| -> Vec<_> {
+            let with_cpus = nodes.into_iter().filter(|node| !node.cpus.is_empty());
+            with_cpus.map(|node| (node.id, node.cpus, node.allowed_cpus)).collect()
+        };
+        let sysfs = crate::sysfs::read_nodes("/".as_ref()).unwrap();
+        assert_eq!(cpus(super::this_machine().unwrap()), cpus(sysfs));
+    }
+}
