@@ -1,0 +1,111 @@
+//! The catalogue of cells.
+
+use std::time::Duration;
+
+use furrballs_peers::{Call, Types};
+
+use super::Workload;
+use super::job::Experiment;
+use crate::stream::Mix;
+
+/// The nine cells over which the geometric mean is taken.
+pub(super) const HEADLINE: &str = "headline";
+
+/// One named measurement.
+#[derive(Clone)]
+pub(super) struct Cell {
+    pub name: &'static str,
+    pub group: &'static str,
+    pub experiment: Experiment,
+    pub workload: Workload,
+    /// The thread counts, unless the command line gives others.
+    pub threads: &'static [usize],
+    /// The one peer that runs, unless the command line names the subjects.
+    pub rival: Option<&'static str>,
+}
+
+impl Cell {
+    fn measuring(self, experiment: Experiment) -> Self {
+        Self { experiment, ..self }
+    }
+
+    fn on(self, threads: &'static [usize]) -> Self {
+        Self { threads, ..self }
+    }
+
+    fn against(self, rival: &'static str) -> Self {
+        Self { rival: Some(rival), ..self }
+    }
+}
+
+fn group(
+    group: &'static str,
+    threads: &'static [usize],
+) -> impl Fn(&'static str, Workload) -> Cell {
+    move |name, workload| Cell {
+        name,
+        group,
+        experiment: Experiment::Speed,
+        workload,
+        threads,
+        rival: None,
+    }
+}
+
+fn writing(writes: f64) -> Workload {
+    Workload { mix: Mix { writes, ..Mix::default() }, ..Workload::default() }
+}
+
+fn sized(keys: u32, value_sizes: Vec<usize>) -> Workload {
+    Workload { keys, value_sizes, ..writing(0.05) }
+}
+
+pub(super) fn all() -> Vec<Cell> {
+    let read_only = Workload::default;
+    let read_mostly = || writing(0.05);
+    let uniform = || Workload { skew: 0.0, ..read_only() };
+    let cache_aside =
+        || Workload { keys: 2_000_000, room: Some(200_000), skew: 0.9, ..read_only() };
+    let churn = Workload { keys: 50_000_000, room: Some(200_000), skew: 0.0, ..writing(1.0) };
+    let churned = Workload { keys: 4_000_000, room: Some(1_000_000), skew: 0.0, ..writing(0.2) };
+    let mixed = |mix| Workload { mix, ..read_only() };
+    // 8 B to 16 KiB, evenly on a logarithmic scale.
+    let many_sizes = (0..=88).map(|step| 2f64.powf(3.0 + f64::from(step) / 8.0) as usize).collect();
+
+    let headline = group(HEADLINE, &[2, 1]);
+    let bounds = group("bounds", &[2]);
+    let service = group("service", &[2]);
+    let shapes = group("shapes", &[2, 1]);
+    vec![
+        headline("read-only", read_only()),
+        headline("read-mostly", read_mostly()),
+        headline("update-heavy", writing(0.5)),
+        headline("uniform", uniform()),
+        headline("hot", sized(10_000, vec![64])),
+        headline("cache-aside", cache_aside()),
+        headline("churn", churn),
+        headline("1k", sized(100_000, vec![1 << 10])),
+        headline("16k", sized(10_000, vec![16 << 10])),
+        bounds("get-many", Workload { call: Call::Batch, ..uniform() })
+            .on(&[1])
+            .against("quick_cache"),
+        bounds("growth", uniform()).measuring(Experiment::Growth).against("quick_cache"),
+        bounds("footprint", churned).measuring(Experiment::Footprint),
+        bounds("shift", read_only()).measuring(Experiment::Shift).on(&[8]).against("quick_cache"),
+        service("ttl", Workload { time_to_live: Some(Duration::from_secs(3600)), ..read_mostly() }),
+        service("load", Workload { call: Call::Load, ..cache_aside() }),
+        service("load-async", Workload { call: Call::LoadAsync, ..cache_aside() }),
+        service(
+            "typed-u64",
+            Workload { types: Types::Words, key_bytes: 8, ..sized(1_000_000, vec![8]) },
+        ),
+        service("typed-serde", Workload { types: Types::Records, ..sized(1_000_000, vec![24]) }),
+        shapes("owned", Workload { call: Call::Owned, ..read_mostly() }),
+        shapes("owned-1k", Workload { call: Call::Owned, ..sized(100_000, vec![1 << 10]) }),
+        shapes("miss-heavy", mixed(Mix { absent: 0.9, ..Mix::default() })),
+        shapes("remove-heavy", mixed(Mix { writes: 0.3, removes: 0.4, absent: 0.0 })),
+        shapes("one-key", sized(1, vec![64])),
+        shapes("mixed-sizes", sized(100_000, many_sizes)),
+        shapes("64-threads", read_mostly()).on(&[64]),
+    ]
+}

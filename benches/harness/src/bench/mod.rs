@@ -1,0 +1,103 @@
+//! The `bench` command: Furrballs beside its peers, cell by cell.
+
+mod cells;
+mod growth;
+mod job;
+mod options;
+mod prepare;
+mod results;
+mod shift;
+mod steady;
+mod workload;
+
+use anyhow::{Context, Result, ensure};
+use furrballs_peers::{Contender, Side};
+
+use self::cells::Cell;
+use self::job::{Experiment, Job};
+pub use self::options::Options;
+pub use self::prepare::{drain, write_all};
+use self::results::{Contest, Entrant};
+pub use self::workload::Workload;
+use crate::report::{print_json, progress};
+
+/// Runs the command. Of our own contenders only the first runs, unless the options name others.
+pub fn run(options: &Options, contenders: &[Contender]) -> Result<()> {
+    if let Some(job) = &options.job {
+        let job: Job = serde_json::from_str(job)?;
+        return Ok(print_json(&job.run(find(contenders, &job.subject)?)?)?);
+    }
+    let mut contests = Vec::new();
+    for cell in options.cells()? {
+        let subjects = subjects(options, &cell, contenders)?;
+        for &threads in if options.threads.is_empty() { cell.threads } else { &options.threads } {
+            let entrants = subjects.iter().map(Entrant::new).collect();
+            contests.push(Contest { cell: cell.clone(), threads, entrants });
+        }
+    }
+    let failures = compete(&mut contests, options);
+    if options.json {
+        results::print_rows(&contests)?;
+    } else {
+        results::print_tables(&contests)?;
+    }
+    if let Some(path) = &options.svg {
+        results::draw(path, &contests)?;
+    }
+    ensure!(failures.is_empty(), "some runs failed:\n{}", failures.join("\n"));
+    Ok(())
+}
+
+fn find<'a>(contenders: &'a [Contender], name: &str) -> Result<&'a Contender> {
+    contenders.iter().find(|contender| contender.name.eq_ignore_ascii_case(name)).with_context(
+        || {
+            let names: Vec<_> = contenders.iter().map(|contender| contender.name).collect();
+            format!("no cache is called {name:?}; choose among {}", names.join(", "))
+        },
+    )
+}
+
+fn subjects(options: &Options, cell: &Cell, contenders: &[Contender]) -> Result<Vec<Contender>> {
+    if !options.subjects.is_empty() {
+        return options.subjects.iter().map(|name| find(contenders, name).copied()).collect();
+    }
+    let is_rival = |contender: &&Contender| {
+        contender.side == Side::Peer && cell.rival.is_none_or(|rival| rival == contender.name)
+    };
+    let ours = contenders.iter().find(|contender| contender.side == Side::Ours);
+    Ok(ours.into_iter().chain(contenders.iter().filter(is_rival)).copied().collect())
+}
+
+/// Makes every run, the caches of a cell taking turns so that a slow spell falls on all alike.
+fn compete(contests: &mut [Contest], options: &Options) -> Vec<String> {
+    let rounds = |contest: &Contest| match contest.cell.experiment {
+        Experiment::Speed | Experiment::Growth => options.rounds,
+        Experiment::Footprint | Experiment::Shift => 1,
+    };
+    let bar = progress(
+        contests.iter().map(|contest| (rounds(contest) * contest.entrants.len()) as u64).sum(),
+    );
+    let mut failures = Vec::new();
+    for contest in contests {
+        for _ in 0..rounds(contest) {
+            let Contest { cell, threads, entrants } = contest;
+            for entrant in entrants {
+                let label = format!("{}, {}, threads: {threads}", cell.name, entrant.name);
+                bar.set_message(label.clone());
+                let job = Job {
+                    subject: entrant.name.to_owned(),
+                    experiment: cell.experiment,
+                    workload: cell.workload.clone(),
+                    threads: *threads,
+                    duration: options.duration,
+                };
+                match job.spawn(entrant.side) {
+                    Ok(figures) => entrant.runs.extend(figures),
+                    Err(error) => failures.push(format!("{label}: {error:#}")),
+                }
+                bar.inc(1);
+            }
+        }
+    }
+    failures
+}

@@ -1,0 +1,89 @@
+//! quick_cache: sharded Clock-PRO.
+
+use std::borrow::Borrow;
+use std::convert::Infallible;
+use std::marker::PhantomData;
+
+use foldhash::fast::RandomState;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use crate::setup::Weigher;
+use crate::shape::for_shape;
+use crate::{Driver, Setup, Shape, Subject};
+
+pub(crate) fn build(setup: &Setup) -> Option<Box<dyn Driver>> {
+    setup.time_to_live.is_none().then(|| for_shape!(QuickCache, setup))
+}
+
+struct Weights<S>(Weigher, PhantomData<S>);
+
+impl<S> Clone for Weights<S> {
+    fn clone(&self) -> Self {
+        Self(self.0, PhantomData)
+    }
+}
+
+impl<S: Shape> Weighter<S::Key, S::Value> for Weights<S> {
+    #[inline]
+    fn weight(&self, key: &S::Key, value: &S::Value) -> u64 {
+        self.0.weigh(S::payload(key, value)) as u64
+    }
+}
+
+struct QuickCache<S: Shape>(Cache<S::Key, S::Value, Weights<S>, RandomState>);
+
+impl<S: Shape> QuickCache<S> {
+    fn new(setup: &Setup) -> Self {
+        let options = OptionsBuilder::new()
+            .shards(setup.shards())
+            .estimated_items_capacity(setup.entries())
+            .weight_capacity(setup.total_weight() as u64)
+            .build()
+            .expect("the capacity is set");
+        let weights = Weights(setup.weigher(), PhantomData);
+        let hasher = RandomState::default();
+        let cache = Cache::with_options(options, weights, hasher, DefaultLifecycle::default());
+        cache.reserve(setup.initial_entries());
+        Self(cache)
+    }
+}
+
+impl<S: Shape> Subject for QuickCache<S> {
+    #[inline]
+    fn read(&self, key: &[u8]) -> Option<u64> {
+        self.0.get::<S::Query>(S::query(key).borrow()).map(|value| S::touch(&value))
+    }
+
+    #[inline]
+    fn write(&self, key: &[u8], value: &[u8]) {
+        self.0.insert(S::key(key), S::value(value));
+    }
+
+    #[inline]
+    fn remove(&self, key: &[u8]) {
+        self.0.remove::<S::Query>(S::query(key).borrow());
+    }
+
+    fn entries(&self) -> Option<usize> {
+        Some(self.0.len())
+    }
+
+    #[inline]
+    fn load<'v>(&self, key: &[u8], fetch: impl FnOnce() -> &'v [u8]) -> u64 {
+        let fetch = || Ok::<_, Infallible>(S::value(fetch()));
+        let Ok(value) = self.0.get_or_insert_with::<S::Key, _>(&S::key(key), fetch);
+        S::touch(&value)
+    }
+
+    #[inline]
+    async fn load_async<'v>(&self, key: &[u8], fetch: impl FnOnce() -> &'v [u8]) -> u64 {
+        let fetch = async { Ok::<_, Infallible>(S::value(fetch())) };
+        let Ok(value) = self.0.get_or_insert_async::<S::Key, _>(&S::key(key), fetch).await;
+        S::touch(&value)
+    }
+
+    fn contains(&self, key: &[u8]) -> bool {
+        self.0.contains_key::<S::Query>(S::query(key).borrow())
+    }
+}

@@ -1,0 +1,35 @@
+//! Benchmarks and trace replay. `cargo xtask bench` and `cargo xtask sim` run this program.
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use furrballs_harness::bench;
+use furrballs_peers::PEERS;
+
+/// The peers allocate for every entry, so they get the fastest allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    /// Measures Furrballs beside other caches
+    #[command(args_conflicts_with_subcommands = true)]
+    Bench {
+        #[command(flatten)]
+        options: bench::Options,
+        #[command(subcommand)]
+        other: Option<OtherBench>,
+    },
+}
+
+/// Benchmarks that are not cells of the main one.
+#[derive(Subcommand)]
+enum OtherBench {}
+
+fn main() -> Result<()> {
+    let contenders = PEERS;
+    match Command::parse() {
+        Command::Bench { options, other: None } => bench::run(&options, &contenders),
+        Command::Bench { other: Some(other), .. } => match other {},
+    }
+}
