@@ -20,7 +20,7 @@ pub(crate) use view::{Version, View};
 use crate::flight::{Flight, yield_now};
 use crate::primary::DynPrimary;
 use crate::rules::Rule;
-use crate::{Clock, Fault, Gate, LeafId, LeafRoute, Payloads, Proof};
+use crate::{Clock, Delta, Fault, Gate, LeafId, LeafRoute, Payloads, Proof, Pull};
 use view::Evidence;
 use writer::{Attempt, Writer};
 
@@ -82,6 +82,13 @@ impl Need {
 pub(crate) enum Claim {
     Proved(Proof),
     Unproved { ask_at: Duration },
+}
+
+enum Progress {
+    Published,
+    MorePages,
+    /// The rows went while the primary was answering, so the answer has nothing to apply to.
+    DroppedAsIdle,
 }
 
 pub(crate) struct Leaf<S: Payloads> {
@@ -170,8 +177,7 @@ impl<S: Payloads> Leaf<S> {
 
     async fn pull(self: Arc<Self>, confirm: bool) -> Result<(), Fault> {
         let context = &*self.context;
-        let local = matches!(self.gate, Gate::Local(_));
-        if confirm && !local {
+        if confirm && !matches!(self.gate, Gate::Local(_)) {
             // Tasks that are about to read can still share this round trip.
             yield_now().await;
         }
@@ -183,24 +189,37 @@ impl<S: Payloads> Leaf<S> {
             if Rule::RefreshBeginsAfterRead.is_removed() {
                 attempt.evidence = self.begin(confirm).evidence;
             }
-
-            let mut writer = self.cold.writer.lock();
-            let delta = answer.inspect_err(|_| writer.abandon(&context.payloads))?;
-            if writer.next_pull(fresh).0 != pull {
-                // The leaf was dropped as idle meanwhile, so the answer has nothing to apply to.
-                fresh = self.begin(true);
-                continue;
-            }
-            if delta.snapshot {
-                context.snapshots.fetch_add(1, Relaxed);
-            }
-            if writer.receive(delta, attempt, &self.view, &context.payloads)? {
-                return Ok(());
-            }
-            if writer.is_loading_snapshot() && !self.can_serve() {
-                writer.unload(&self.view, &context.payloads);
+            match self.receive(&pull, attempt, answer)? {
+                Progress::Published => return Ok(()),
+                // A long snapshot must not keep an executor's thread to itself.
+                Progress::MorePages => yield_now().await,
+                Progress::DroppedAsIdle => fresh = self.begin(true),
             }
         }
+    }
+
+    fn receive(
+        &self,
+        pull: &Pull,
+        attempt: Attempt,
+        answer: Result<Delta, Fault>,
+    ) -> Result<Progress, Fault> {
+        let Context { payloads, snapshots, .. } = &*self.context;
+        let mut writer = self.cold.writer.lock();
+        let delta = answer.inspect_err(|_| writer.abandon(payloads))?;
+        if writer.next_pull(attempt).0 != *pull {
+            return Ok(Progress::DroppedAsIdle);
+        }
+        if delta.snapshot {
+            snapshots.fetch_add(1, Relaxed);
+        }
+        if writer.receive(delta, attempt, &self.view, payloads)? {
+            return Ok(Progress::Published);
+        }
+        if writer.is_loading_snapshot() && !self.can_serve() {
+            writer.unload(&self.view, payloads);
+        }
+        Ok(Progress::MorePages)
     }
 
     fn begin(&self, confirm: bool) -> Attempt {

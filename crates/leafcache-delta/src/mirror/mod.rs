@@ -12,8 +12,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwapOption;
-use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
 
 pub use builder::Builder;
 pub use stats::Stats;
@@ -58,7 +56,8 @@ struct Core<S: Payloads> {
     resolved: AtomicU64,
     resolving: Flight,
     counters: Counters,
-    next_idle_check: CachePadded<Mutex<Duration>>,
+    /// On the clock, in nanoseconds.
+    next_idle_check: AtomicU64,
 }
 
 impl<S: Payloads> Mirror<S> {
@@ -278,10 +277,12 @@ impl<S: Payloads> Core<S> {
 
     #[cold]
     fn drop_idle_if_due(&self) {
-        let Some(mut due) = self.next_idle_check.try_lock() else { return };
-        let now = self.context.clock.elapsed();
-        if now >= *due {
-            *due = now.saturating_add(self.settings.idle_after / 4);
+        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let (now, due) = (self.context.clock.elapsed(), self.next_idle_check.load(Relaxed));
+        let next = nanos(now.saturating_add(self.settings.idle_after / 4));
+        if nanos(now) >= due
+            && self.next_idle_check.compare_exchange(due, next, Relaxed, Relaxed).is_ok()
+        {
             self.drop_idle(now);
         }
     }
