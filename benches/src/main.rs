@@ -1,8 +1,10 @@
 //! Benchmarks and trace replay. `cargo xtask bench` and `cargo xtask sim` run this program.
 
+mod policies;
+
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use furrballs_harness::bench;
+use furrballs_harness::{bench, sim};
 use furrballs_peers::PEERS;
 
 /// The peers allocate for every entry, so they get the fastest allocator.
@@ -20,6 +22,8 @@ enum Command {
         #[command(subcommand)]
         other: Option<OtherBench>,
     },
+    /// Replays traces to help choose a policy and a size
+    Sim(sim::Options),
 }
 
 /// Benchmarks that are not cells of the main one.
@@ -31,5 +35,6 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Bench { options, other: None } => bench::run(&options, &contenders),
         Command::Bench { other: Some(other), .. } => match other {},
+        Command::Sim(options) => sim::run(&options, &policies::all(&contenders)),
     }
 }

@@ -8,5 +8,7 @@ pub mod chart;
 pub mod figures;
 pub mod process;
 pub mod report;
+pub mod sim;
 pub mod stream;
 pub mod timing;
+pub mod trace;

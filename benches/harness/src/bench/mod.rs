@@ -10,12 +10,15 @@ mod shift;
 mod steady;
 mod workload;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use furrballs_peers::{Contender, Side};
 
 use self::cells::Cell;
 use self::job::{Experiment, Job};
 pub use self::options::Options;
+pub(crate) use self::options::between;
 pub use self::prepare::{drain, write_all};
 use self::results::{Contest, Entrant};
 pub use self::workload::Workload;
@@ -46,6 +49,26 @@ pub fn run(options: &Options, contenders: &[Contender]) -> Result<()> {
     }
     ensure!(failures.is_empty(), "some runs failed:\n{}", failures.join("\n"));
     Ok(())
+}
+
+/// Measures the resident bytes that a cache spends on an entry beyond its key and value.
+pub(crate) fn overhead(
+    contender: &Contender,
+    key_bytes: usize,
+    value_sizes: &[usize],
+) -> Result<usize> {
+    let workload =
+        Workload { key_bytes, value_sizes: value_sizes.to_vec(), skew: 0.0, ..Workload::default() };
+    let room = ((256 << 20) / workload.payload()).clamp(64, 100_000) as u32;
+    let job = Job {
+        subject: contender.name.to_owned(),
+        experiment: Experiment::Footprint,
+        workload: Workload { keys: 4 * room, room: Some(room), ..workload },
+        threads: 1,
+        duration: Duration::ZERO,
+    };
+    let measured = job.spawn(contender.side)?.and_then(|figures| figures.get("overhead_bytes"));
+    Ok(measured.with_context(|| format!("cannot weigh {}", contender.name))? as usize)
 }
 
 fn find<'a>(contenders: &'a [Contender], name: &str) -> Result<&'a Contender> {

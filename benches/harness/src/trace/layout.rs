@@ -1,0 +1,164 @@
+//! Which columns of a text trace hold the key and the size.
+
+use std::fmt;
+
+use anyhow::{Context, Result, bail, ensure};
+use csv::ByteRecord;
+use itertools::Itertools;
+
+use super::Dialect;
+
+/// Headings under which published traces have their keys and sizes, in letters alone.
+const KEY_NAMES: [&str; 12] = [
+    "key", "keys", "cachekey", "object", "objectid", "objid", "id", "lbn", "block", "url", "uri",
+    "path",
+];
+const SIZE_NAMES: [&str; 6] = ["size", "objectsize", "objsize", "valuesize", "sizebytes", "bytes"];
+
+pub(super) struct Layout {
+    pub has_header: bool,
+    width: usize,
+    key: Vec<usize>,
+    size: Option<usize>,
+}
+
+impl Layout {
+    /// Works the layout out from the first `rows`, and from the comment just above them.
+    pub fn infer(
+        rows: &[&ByteRecord],
+        caption: Option<&ByteRecord>,
+        dialect: &Dialect,
+    ) -> Result<Self> {
+        let width = rows
+            .iter()
+            .map(|row| filled(row))
+            .counts()
+            .into_iter()
+            .max_by_key(|&(width, rows)| (rows, width));
+        let width = width.map_or(1, |(width, _)| width);
+        let by_name = dialect.key_column.iter().chain(&dialect.size_column).any(|column| {
+            names(rows[0], &[column]).count() > 0 && number(column.as_bytes()).is_none()
+        });
+        let has_header = dialect.header.unwrap_or_else(|| by_name || starts_with_header(rows));
+        let headings = if has_header {
+            Some(rows[0])
+        } else {
+            caption.filter(|caption| caption.len() == width)
+        };
+        let width = if has_header { width.max(filled(rows[0])) } else { width };
+        ensure!(
+            rows[0].len() >= width,
+            "it has {} of the {width} columns that the rest have; put # before a title",
+            rows[0].len()
+        );
+
+        let locate = |column: &String| match number(column.as_bytes()) {
+            Some(number) if (1..=width as u64).contains(&number) => Ok(number as usize - 1),
+            Some(_) => bail!("there is no column {column}; they are numbered from 1 to {width}"),
+            None => {
+                let found =
+                    headings.and_then(|headings| names(headings, &[column]).exactly_one().ok());
+                found.with_context(|| format!("there is not exactly one column named {column:?}"))
+            }
+        };
+        let known = |known: &[&str]| {
+            headings.and_then(|headings| names(headings, known).exactly_one().ok())
+        };
+        let mut size =
+            dialect.size_column.as_ref().map(locate).transpose()?.or_else(|| known(&SIZE_NAMES));
+        let mut key: Vec<usize> = dialect.key_column.iter().map(locate).try_collect()?;
+        if key.is_empty() {
+            key.push(match (known(&KEY_NAMES), width, size) {
+                (Some(column), ..) => column,
+                (None, 1, _) => 0,
+                (None, 2, Some(size)) => 1 - size,
+                (None, 2, None) if !has_header => {
+                    size = Some(1);
+                    0
+                }
+                _ => bail!("there are {width} columns; choose the key with --key-column"),
+            });
+        }
+        Ok(Self { has_header, width, key, size })
+    }
+
+    /// Puts the record's key in `key`, and gives its size.
+    pub fn request(&self, record: &ByteRecord, key: &mut Vec<u8>) -> Result<Option<u32>> {
+        ensure!(
+            record.len() >= self.width && filled(record) <= self.width,
+            "expected {} columns, found {}",
+            self.width,
+            record.len()
+        );
+        key.clear();
+        for &column in &self.key {
+            key.extend_from_slice(record[column].trim_ascii());
+            // Keeps the columns apart, since no field has a control character.
+            key.push(0);
+        }
+        ensure!(key.len() > self.key.len(), "the key is empty");
+        let size = self.size.map(|column| {
+            let size = number(&record[column]).and_then(|size| size.try_into().ok());
+            size.with_context(|| {
+                format!(
+                    "the size {} is not a whole number of bytes below 4 GiB",
+                    quoted(&record[column])
+                )
+            })
+        });
+        size.transpose()
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.width == 1 {
+            return write!(formatter, "a key a line");
+        }
+        write!(
+            formatter,
+            "key in column {}",
+            self.key.iter().map(|column| column + 1).format(" and ")
+        )?;
+        self.size.map_or(Ok(()), |column| write!(formatter, ", size in column {}", column + 1))
+    }
+}
+
+/// A header has no number in it, and either a familiar name or a column of numbers below it.
+fn starts_with_header(rows: &[&ByteRecord]) -> bool {
+    let is_number = |field: &[u8]| {
+        str::from_utf8(field.trim_ascii()).is_ok_and(|text| text.parse::<f64>().is_ok())
+    };
+    let (first, rest) = (rows[0], &rows[1..]);
+    let heads_numbers =
+        |column| !rest.is_empty() && rest.iter().all(|row| row.get(column).is_some_and(is_number));
+    // A name that comes again further down is a key.
+    let familiar = names(first, &KEY_NAMES)
+        .any(|column| rest.iter().all(|row| row.get(column) != first.get(column)));
+    !first.iter().any(is_number) && (familiar || (0..first.len()).any(heads_numbers))
+}
+
+/// The columns whose heading is among `wanted`, whatever its case and punctuation.
+fn names(headings: &ByteRecord, wanted: &[impl AsRef<str>]) -> impl Iterator<Item = usize> {
+    fn letters(name: &[u8]) -> impl Iterator<Item = u8> {
+        name.iter().filter(|byte| !b" \t\r_-()".contains(byte)).map(u8::to_ascii_lowercase)
+    }
+    headings.iter().positions(move |heading| {
+        wanted.iter().any(|name| letters(name.as_ref().as_bytes()).eq(letters(heading)))
+    })
+}
+
+/// The columns of a record, less the empty ones that spreadsheets add at the end.
+fn filled(record: &ByteRecord) -> usize {
+    record.iter().rposition(|field| !field.trim_ascii().is_empty()).map_or(0, |last| last + 1)
+}
+
+pub(super) fn number(field: &[u8]) -> Option<u64> {
+    str::from_utf8(field.trim_ascii()).ok()?.parse().ok()
+}
+
+/// The start of a field, fit to appear in a message.
+pub(super) fn quoted(field: &[u8]) -> String {
+    let field = field.trim_ascii();
+    format!("{:?}", String::from_utf8_lossy(&field[..field.len().min(60)]))
+}

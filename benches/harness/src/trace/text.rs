@@ -1,0 +1,184 @@
+//! Splitting a text trace into records.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use csv::{ByteRecord, ReaderBuilder, Terminator};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::layout::{Layout, number, quoted};
+use super::{Dialect, Format, Sink};
+
+/// How much of a file decides its layout.
+const OPENING_BYTES: u64 = 256 << 10;
+const OPENING_RECORDS: usize = 1000;
+const DELIMITERS: [u8; 3] = *b",;\t";
+/// Far more blocks than one disk request spans.
+const LONGEST_RUN: u64 = 1 << 20;
+
+pub(super) fn read(
+    input: impl Read,
+    format: Option<Format>,
+    dialect: &Dialect,
+    mut sink: impl Sink,
+) -> Result<String> {
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    // With a final line end, every record ends one line before the reader's position.
+    let mut text = decoded.chain(&b"\n"[..]);
+    let mut opening = Vec::new();
+    text.by_ref().take(OPENING_BYTES).read_to_end(&mut opening)?;
+    let comment = (!dialect.no_comments).then_some(b'#');
+    let lines = || {
+        opening.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty())
+    };
+    let is_comment = |line: &&[u8]| line.first().copied() == comment;
+    let sample: Vec<&[u8]> =
+        lines().filter(|line| !is_comment(line)).take(OPENING_RECORDS).collect();
+
+    let delimiter = match (format, dialect.delimiter) {
+        (Some(Format::Csv), Some(delimiter)) => {
+            ensure!(delimiter.is_ascii(), "the delimiter must be an ASCII character");
+            Some(delimiter as u8)
+        }
+        (Some(Format::Csv), None) => Some(commonest_delimiter(&sample)),
+        (None, _) => DELIMITERS.into_iter().find(|&delimiter| mostly_sized(&sample, delimiter)),
+        _ => None,
+    };
+    let mut builder = ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).terminator(Terminator::Any(b'\n')).comment(comment);
+    // No text has a zero byte, so that delimiter leaves a line whole.
+    builder.delimiter(delimiter.unwrap_or(0)).quoting(format == Some(Format::Csv));
+    let mut records = Records {
+        reader: builder.from_reader(opening.as_slice().chain(text)),
+        comment,
+        whole_lines: delimiter.is_none(),
+    };
+
+    let mut first = Vec::new();
+    let mut record = ByteRecord::new();
+    while first.len() < OPENING_RECORDS
+        && let Some(line) = records.next(&mut record)?
+    {
+        first.push((line, record.clone()));
+    }
+    let Some((first_line, _)) = first.first() else { bail!("it has no requests") };
+
+    let layout = if format == Some(Format::Lis) {
+        None
+    } else {
+        let caption =
+            lines().take_while(is_comment).last().zip(delimiter).map(|(line, delimiter)| {
+                line[1..].split(|&byte| byte == delimiter).collect::<ByteRecord>()
+            });
+        let rows: Vec<&ByteRecord> = first.iter().map(|(_, record)| record).collect();
+        Some(
+            Layout::infer(&rows, caption.as_ref(), dialect)
+                .with_context(|| format!("line {first_line}"))?,
+        )
+    };
+    let has_header = match &layout {
+        Some(layout) => layout.has_header,
+        None => {
+            dialect.header.unwrap_or_else(|| !first[0].1.as_slice().iter().any(u8::is_ascii_digit))
+        }
+    };
+    let advice = if format.is_none() && delimiter.is_some() {
+        " (if whole lines are keys, give --format keys)"
+    } else {
+        ""
+    };
+    let mut key = Vec::new();
+    let mut emit = |line: u64, record: &ByteRecord| {
+        let emitted = match &layout {
+            Some(layout) => layout.request(record, &mut key).and_then(|size| sink(&key, size)),
+            None => emit_run(record.as_slice(), &mut sink),
+        };
+        emitted.map_err(|error| anyhow!("line {line}: {error:#}{advice}"))
+    };
+    for (line, record) in &first[usize::from(has_header)..] {
+        emit(*line, record)?;
+    }
+    while let Some(line) = records.next(&mut record)? {
+        emit(line, &record)?;
+    }
+    let reading = layout.map_or_else(|| "runs of blocks".to_owned(), |layout| layout.to_string());
+    Ok(if has_header { format!("{reading}, after a header") } else { reading })
+}
+
+fn commonest_delimiter(lines: &[&[u8]]) -> u8 {
+    // Lines are counted, not characters, since keys may be full of the other candidates.
+    let lines_with = |delimiter: &u8| {
+        let unquoted = |line: &&&[u8]| {
+            line.split(|&byte| byte == b'"').step_by(2).any(|part| part.contains(delimiter))
+        };
+        lines.iter().filter(unquoted).count()
+    };
+    let on_most_lines = DELIMITERS.into_iter().rev().max_by_key(lines_with);
+    on_most_lines.filter(|delimiter| 2 * lines_with(delimiter) > lines.len()).unwrap_or(b',')
+}
+
+/// Whether most lines are `key,size`. A majority decides, so that a damaged line is an error.
+fn mostly_sized(lines: &[&[u8]], delimiter: u8) -> bool {
+    let sized = lines.iter().filter(|line| {
+        let mut fields = line.split(|&byte| byte == delimiter).skip(1);
+        fields.next().and_then(number).is_some() && fields.next().is_none()
+    });
+    2 * sized.count() > lines.len()
+}
+
+struct Records<R> {
+    reader: csv::Reader<R>,
+    comment: Option<u8>,
+    whole_lines: bool,
+}
+
+impl<R: Read> Records<R> {
+    /// Reads the next record that is neither blank nor a comment, and gives its line.
+    fn next(&mut self, record: &mut ByteRecord) -> Result<Option<u64>> {
+        while self.reader.read_byte_record(record)? {
+            let text = record.as_slice();
+            let last_line = self.reader.position().line() - 1;
+            let content = text.trim_ascii();
+            let indented = text.first().is_some_and(u8::is_ascii_whitespace);
+            if content.is_empty() || (indented && content.first().copied() == self.comment) {
+                continue;
+            }
+            let is_control = |byte: &u8| byte.is_ascii_control() && *byte != b'\t';
+            if content.iter().any(is_control) || (self.whole_lines && record.len() > 1) {
+                return Err(diagnose(text, last_line));
+            }
+            return Ok(Some(last_line));
+        }
+        Ok(None)
+    }
+}
+
+/// Says why a record has control characters.
+fn diagnose(text: &[u8], last_line: u64) -> anyhow::Error {
+    let breaks = text.iter().filter(|&&byte| byte == b'\n').count() as u64;
+    if breaks > 0 {
+        // A quote that is never closed takes the file's last line end with it.
+        let line = last_line + u64::from(text.ends_with(b"\n")) - breaks;
+        return anyhow!("line {line}: a quoted field runs past the end of the line");
+    }
+    match text.trim_ascii().iter().find(|byte| byte.is_ascii_control() && **byte != b'\t') {
+        Some(b'\r') => anyhow!("line {last_line}: lines must end in LF or CRLF, not in CR alone"),
+        _ => anyhow!(
+            "line {last_line} is not text; a trace must be plain or zstd, and a binary one needs --format"
+        ),
+    }
+}
+
+fn emit_run(line: &[u8], sink: &mut impl Sink) -> Result<()> {
+    let mut fields =
+        line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty()).map(number);
+    let (Some(Some(start)), Some(Some(count))) = (fields.next(), fields.next()) else {
+        bail!("expected a first block and a count, found {}", quoted(line));
+    };
+    ensure!(
+        count <= LONGEST_RUN,
+        "a run of {count} blocks is longer than the limit of {LONGEST_RUN}"
+    );
+    let end = start.checked_add(count).context("the blocks' numbers pass 64 bits")?;
+    (start..end).try_for_each(|block| sink(&block.to_le_bytes(), None))
+}
