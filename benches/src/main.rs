@@ -2,6 +2,8 @@
 
 mod policies;
 
+use std::process::ExitCode;
+
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use furrballs_harness::{bench, sim};
@@ -30,7 +32,13 @@ enum Command {
 #[derive(Subcommand)]
 enum OtherBench {}
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<()> {
     let contenders = PEERS;
     match Command::parse() {
         Command::Bench { options, other: None } => bench::run(&options, &contenders),

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use furrballs_harness::trace::{Access, Dialect, Trace};
 
 fn traces() -> PathBuf {
-    Path::new(&std::env::var_os("FURRBALLS_FIXTURES").expect("FURRBALLS_FIXTURES is set")).join("traces")
+    Path::new(&std::env::var_os("FURRBALLS_FIXTURES").expect("FURRBALLS_FIXTURES is set"))
+        .join("traces")
 }
 
 #[test]
@@ -18,17 +19,25 @@ fn exact_policies_equal_the_reference() {
     let reference = std::fs::read_to_string(traces().join("reference.tsv")).unwrap();
     let mut lines = reference.lines().map(|line| line.split('\t'));
     let headings = lines.next().unwrap();
-    let reference: Vec<HashMap<_, _>> = lines.map(|line| headings.clone().zip(line).collect()).collect();
+    let reference: Vec<HashMap<_, _>> =
+        lines.map(|line| headings.clone().zip(line).collect()).collect();
     assert_eq!(reference.len(), 45);
 
     for rows in reference.chunk_by(|a, b| a["trace"] == b["trace"]) {
         let trace = rows[0]["trace"];
-        let found = common::rows(&traces(), &format!("sim {trace}.txt.zst --policy lru,arc,belady --entries 1%,10%,30%"));
+        let found = common::rows(
+            &traces(),
+            &format!("sim {trace}.txt.zst --policy lru,arc,belady --entries 1%,10%,30%"),
+        );
         assert_eq!(found.len(), 3 * rows.len());
         for (found, row) in found.iter().zip(rows.iter().flat_map(|row| [row; 3])) {
             let policy = found["policy"].as_str().unwrap();
             let counts = ["entries", "requests", "hits"].map(|name| found[name].to_string());
-            assert_eq!(counts, [row["capacity"], row["requests"], row[policy]], "{trace}, {policy}");
+            assert_eq!(
+                counts,
+                [row["capacity"], row["requests"], row[policy]],
+                "{trace}, {policy}"
+            );
         }
     }
 }
@@ -56,7 +65,8 @@ fn originals_equal_their_converted_forms() {
     ] {
         let trace = open(&format!("originals/{original}"));
         assert_eq!((trace.requests, trace.keys), (requests as u64, keys), "{original}");
-        let mut pair = [trace, open(&format!("{converted}.txt.zst"))].map(|trace| opening(trace, requests));
+        let mut pair =
+            [trace, open(&format!("{converted}.txt.zst"))].map(|trace| opening(trace, requests));
         if original.ends_with(".bin") {
             // This format gives a key one size, while the disk's requests for a block vary.
             pair.iter_mut().flatten().for_each(|access| access.size = 0);

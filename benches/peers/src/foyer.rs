@@ -52,6 +52,10 @@ impl<S: Shape> Subject for Foyer<S> {
 
     #[inline]
     async fn load_async<'v>(&self, key: &[u8], fetch: impl FnOnce() -> &'v [u8]) -> u64 {
+        // `get_or_fetch` makes its future even for a hit, and ours must own the value.
+        if let Some(sum) = self.read(key) {
+            return sum;
+        }
         let fetch = || ready(Ok::<_, Infallible>(S::value(fetch())));
         let entry = self.0.get_or_fetch::<S::Key, _, _, _, _>(&S::key(key), fetch).await;
         S::touch(entry.expect("the loader cannot fail").value())

@@ -37,11 +37,9 @@ pub(crate) fn build(setup: &Setup) -> Option<Box<dyn Driver>> {
     if heap / segment < FEWEST_SEGMENTS {
         return None;
     }
-    let policy = match std::env::var("SEG").as_deref() {
-        Ok("fifo") => Policy::Fifo,
-
-        _ => Policy::Merge { max: 8, merge: 4, compact: 2 },
-    };
+    // Dropping the oldest segment is its fastest policy; merging, Pelikan's default, hits more.
+    let policy =
+        if setup.timed { Policy::Fifo } else { Policy::Merge { max: 8, merge: 4, compact: 2 } };
     let cache = Segcache::builder()
         .hash_power(slots.ilog2() as u8)
         .heap_size(heap / segment * segment)

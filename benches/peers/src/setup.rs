@@ -57,6 +57,8 @@ pub struct Setup {
     pub largest_value: usize,
     /// How many threads will share the cache.
     pub threads: usize,
+    /// Whether speed is being judged, rather than hits.
+    pub timed: bool,
     /// Whether to size the index for a full cache at once, where that is possible.
     pub presize: bool,
     /// The lifetime of every entry.
@@ -76,6 +78,7 @@ impl Setup {
             value_bytes,
             largest_value: value_bytes,
             threads: 1,
+            timed: false,
             presize: true,
             time_to_live: None,
             call: Call::Borrow,

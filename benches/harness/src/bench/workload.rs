@@ -56,6 +56,7 @@ impl Workload {
         Setup {
             largest_value: self.value_sizes.iter().copied().max().unwrap_or(0),
             threads,
+            timed: true,
             time_to_live: self.time_to_live,
             call: self.call,
             types: self.types,

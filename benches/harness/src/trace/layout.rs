@@ -43,7 +43,7 @@ impl Layout {
         let headings = if has_header {
             Some(rows[0])
         } else {
-            caption.filter(|caption| caption.len() == width)
+            caption.filter(|caption| filled(caption) == width)
         };
         let width = if has_header { width.max(filled(rows[0])) } else { width };
         ensure!(
@@ -153,8 +153,10 @@ fn filled(record: &ByteRecord) -> usize {
     record.iter().rposition(|field| !field.trim_ascii().is_empty()).map_or(0, |last| last + 1)
 }
 
+/// A whole number, perhaps with the `.0` that data frames add.
 pub(super) fn number(field: &[u8]) -> Option<u64> {
-    str::from_utf8(field.trim_ascii()).ok()?.parse().ok()
+    let field = field.trim_ascii();
+    str::from_utf8(field.strip_suffix(b".0").unwrap_or(field)).ok()?.parse().ok()
 }
 
 /// The start of a field, fit to appear in a message.

@@ -51,6 +51,8 @@ fn columns_are_found_by_their_headings() {
         ("t.csv", "time;Size;Object ID;\n1;10;a,x;\n;;;\n2;20;a,y;\n3;10;a,x;\n"),
         ("t.csv", "# time, object, size\n1, a, 10\n2, b, 20\n3, a, 10\n"),
         ("t.csv", "\"a,1\",\"10\"\r\n\"a,2\",\"20\"\r\n\"a,1\",10"),
+        ("t.txt", "\"a\",\"10\",\n\"b\",20.0,\na,10,\n"),
+        ("t.csv", "# time,key,size,\n1,a,10,\n2,b,20,\n3,a,10,\n"),
         ("t.tsv", "name\tbytes\na\t10\nb\t20\na\t10\n"),
     ] {
         assert_eq!(plain(name, text), SIZED, "{text:?}");
@@ -108,6 +110,9 @@ fn a_bad_line_is_named() {
         ("t.csv", "a,1\nb,2\n\"c,2\nd,3\n", "line 3: a quoted field"),
         ("t.csv", "1,2,3\n", "line 1: there are 3 columns"),
         ("t.csv", "Report\n1,2\n3,4\n", "line 1: it has 1 of the 2 columns"),
+        ("t.txt", "a;512\nb;65.536\n", "line 2: the size"),
+        ("t.txt", "a,512\nb,\"65,536\"\n", "line 2: the size"),
+        ("t.txt", "1,2,3\n", "line 1: there are 3 columns"),
         ("t.lis", "1 2\n3\n", "line 2: expected a first block"),
         ("t.lis", "1 99999999999\n", "line 1: a run of"),
     ] {

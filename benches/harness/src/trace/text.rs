@@ -41,13 +41,13 @@ pub(super) fn read(
             Some(delimiter as u8)
         }
         (Some(Format::Csv), None) => Some(commonest_delimiter(&sample)),
-        (None, _) => DELIMITERS.into_iter().find(|&delimiter| mostly_sized(&sample, delimiter)),
+        (None, _) => size_delimiter(&sample),
         _ => None,
     };
     let mut builder = ReaderBuilder::new();
     builder.has_headers(false).flexible(true).terminator(Terminator::Any(b'\n')).comment(comment);
     // No text has a zero byte, so that delimiter leaves a line whole.
-    builder.delimiter(delimiter.unwrap_or(0)).quoting(format == Some(Format::Csv));
+    builder.delimiter(delimiter.unwrap_or(0)).quoting(delimiter.is_some());
     let mut records = Records {
         reader: builder.from_reader(opening.as_slice().chain(text)),
         comment,
@@ -63,6 +63,9 @@ pub(super) fn read(
     }
     let Some((first_line, _)) = first.first() else { bail!("it has no requests") };
 
+    let guessed = format.is_none() && delimiter.is_some();
+    let advice = if guessed { " (if whole lines are keys, give --format keys)" } else { "" };
+    let blame = |line: u64, error: anyhow::Error| anyhow!("line {line}: {error:#}{advice}");
     let layout = if format == Some(Format::Lis) {
         None
     } else {
@@ -73,7 +76,7 @@ pub(super) fn read(
         let rows: Vec<&ByteRecord> = first.iter().map(|(_, record)| record).collect();
         Some(
             Layout::infer(&rows, caption.as_ref(), dialect)
-                .with_context(|| format!("line {first_line}"))?,
+                .map_err(|error| blame(*first_line, error))?,
         )
     };
     let has_header = match &layout {
@@ -82,18 +85,13 @@ pub(super) fn read(
             dialect.header.unwrap_or_else(|| !first[0].1.as_slice().iter().any(u8::is_ascii_digit))
         }
     };
-    let advice = if format.is_none() && delimiter.is_some() {
-        " (if whole lines are keys, give --format keys)"
-    } else {
-        ""
-    };
     let mut key = Vec::new();
     let mut emit = |line: u64, record: &ByteRecord| {
         let emitted = match &layout {
             Some(layout) => layout.request(record, &mut key).and_then(|size| sink(&key, size)),
             None => emit_run(record.as_slice(), &mut sink),
         };
-        emitted.map_err(|error| anyhow!("line {line}: {error:#}{advice}"))
+        emitted.map_err(|error| blame(line, error))
     };
     for (line, record) in &first[usize::from(has_header)..] {
         emit(*line, record)?;
@@ -117,13 +115,23 @@ fn commonest_delimiter(lines: &[&[u8]]) -> u8 {
     on_most_lines.filter(|delimiter| 2 * lines_with(delimiter) > lines.len()).unwrap_or(b',')
 }
 
-/// Whether most lines are `key,size`. A majority decides, so that a damaged line is an error.
-fn mostly_sized(lines: &[&[u8]], delimiter: u8) -> bool {
-    let sized = lines.iter().filter(|line| {
-        let mut fields = line.split(|&byte| byte == delimiter).skip(1);
-        fields.next().and_then(number).is_some() && fields.next().is_none()
-    });
-    2 * sized.count() > lines.len()
+/// The delimiter, if most lines are a key and then figures.
+///
+/// The test is loose and a majority decides, so that a bad size is an error and no part of a key.
+fn size_delimiter(lines: &[&[u8]]) -> Option<u8> {
+    let sized = |delimiter: &u8| {
+        let rests = lines.iter().filter_map(|line| line.splitn(2, |byte| byte == delimiter).nth(1));
+        let is_figure =
+            |byte: &u8| byte.is_ascii_digit() || b"\"., ".contains(byte) || byte == delimiter;
+        rests
+            .filter(|rest| rest.iter().any(u8::is_ascii_digit) && rest.iter().all(is_figure))
+            .count()
+    };
+    DELIMITERS
+        .into_iter()
+        .rev()
+        .max_by_key(sized)
+        .filter(|delimiter| 2 * sized(delimiter) > lines.len())
 }
 
 struct Records<R> {
