@@ -1,170 +1,97 @@
-//! An eviction policy for caches whose queues are FIFOs of pages.
+//! An adaptive eviction policy for caches whose queues are FIFOs of pages.
 //!
-//! The cache stores a [`Score`] for each entry and asks [`Remarc`] where a new entry goes, which
-//! queue's oldest page to sweep, and what becomes of each entry on that page.
+//! The cache keeps a six-bit [`Score`] for each entry and lends some words for ghosts. [`Remarc`]
+//! says where a new entry goes, whose oldest page to sweep, and what becomes of each entry on it.
+//! Here a page is one entry, which is the least a cache can be:
 //!
 //! ```
-//! use policy_remarc::{Remarc, Swept, Tally, Verdict};
+//! use policy_remarc::{Occupancy, Queue, Remarc, Swept, Tally, Verdict};
+//! use std::collections::{HashMap, VecDeque};
+//! use std::sync::atomic::AtomicU64;
 //!
 //! let (policy, mut tally) = (Remarc::new(), Tally::default());
-//! let (queue, score) = policy.admit(&mut tally, &[], 7, 100);
-//! let unread = Swept { hash: 7, bytes: 100, queue, score, may_keep: true, wanted_elsewhere: false };
-//! assert_eq!(policy.verdict(&mut tally, &[], unread), Verdict::Evict);
+//! let ghosts: Vec<_> = (0..Remarc::ghost_words(100)).map(|_| AtomicU64::new(0)).collect();
+//! let mut scores = HashMap::new();
+//! let mut queues: [VecDeque<u64>; Queue::COUNT] = Default::default();
+//!
+//! // Key 0 is popular, and then a scan of twice the capacity goes by.
+//! for key in (1..50).flat_map(|key| [key, 0]).chain(1000..1200u64) {
+//!     let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+//!     if let Some(score) = scores.get_mut(&hash) {
+//!         *score = policy.on_hit(*score);
+//!         continue;
+//!     }
+//!     while scores.len() == 100 {
+//!         let bytes = queues.each_ref().map(VecDeque::len);
+//!         let queue = policy.victim(Occupancy { bytes, entries: scores.len() });
+//!         let hash = queues[queue.index()].pop_front().unwrap();
+//!         let score = scores.remove(&hash).unwrap();
+//!         let entry = Swept { hash, bytes: 1, queue, score, may_keep: true, wanted_elsewhere: false };
+//!         if let Verdict::Keep(queue, score) = policy.verdict(&mut tally, &ghosts, entry) {
+//!             queues[queue.index()].push_back(hash);
+//!             scores.insert(hash, score);
+//!         }
+//!     }
+//!     let (queue, score) = policy.admit(&mut tally, &ghosts, hash, 1);
+//!     queues[queue.index()].push_back(hash);
+//!     scores.insert(hash, score);
+//!     policy.settle(&mut tally);
+//! }
+//! assert!(scores.contains_key(&0));
 //! ```
+//!
+//! # Design
+//!
+//! An entry moves only when its page is swept, and keeping it costs a copy. So the policy deals in
+//! *laps*, the trips from a queue's newest page to its oldest. Its clock is admissions: a
+//! *turnover* has passed when as many keys have come in as the cache holds, and an *epoch* is a
+//! sixteenth of that. Nothing depends on the time of day or on the size of the cache.
+//!
+//! **Two queues.** A new key gets one lap of probation. Most are never read again and leave
+//! without ever being copied. One that was hit moves to the main queue for a lap. There, laps with
+//! a hit earn two more, then four, then seven, and laps without one use them up. An entry that is
+//! twice the average size earns half as many, though a hit always earns one. The queues and ghosts
+//! are those of 2Q and S3-FIFO; the laps are a CLOCK whose hand is the sweep.
+//!
+//! **Bursts are one use.** A key is often read a few times by the request that fetched it and then
+//! never again. A new entry's score therefore holds the epoch of its admission, and up to six hits
+//! in the same or the next epoch prove nothing. The seventh does, since the clock stands still in
+//! a cache that has no misses. All of this is folded into a 64-byte table, rewritten once an
+//! epoch, so a hit is one load from a line that every core holds.
+//!
+//! **Ghosts.** An evicted key leaves 21 bits: a fingerprint, the epoch and how far it had come.
+//! There are three ghosts for every two entries. A key that returns goes straight to the main
+//! queue, with a head start if it had been hit there. The exception is one that left probation on
+//! its first visit and stayed away for most of a turnover; it has to come back once more. That is
+//! LIRS's test of reuse distance, and it lets part of a long loop settle instead of all of it
+//! passing through.
+//!
+//! **The balance.** ARC moves a boundary one step for each ghost hit. This policy estimates where
+//! the boundary belongs, which takes far fewer misses. For each queue it measures the share of
+//! victims that came straight back. If a key's chance of being read falls as one over its idle
+//! time, an extra byte is worth the same to both queues when their laps are in the ratio of those
+//! shares, and [`Remarc::victim`] deals out sweeps to hold that ratio. It runs from 1/4, where
+//! only recency matters and the cache is nearly LRU, to 100, where probation is a sliver and the
+//! main queue all but stands still.
+//!
+//! **Spare space goes to the main queue.** While the cache first fills, and whenever probation is
+//! large although nothing comes back, new keys skip it. They then stay for a long lap, which is
+//! the only way to get a hit from a loop too long for the ghosts to see.
+//!
+//! **Locality is another axis.** Whether an entry stays is decided as above. Where it stays is the
+//! caller's [`Swept::wanted_elsewhere`], which turns a keep into a [`Verdict::Migrate`].
+//!
+//! **What may be lost.** Racing hits may overwrite each other's score, racing evictions may drop a
+//! ghost, and a [`Tally`] reaches the balance a page late. Each costs at worst a miss. Admissions
+//! and verdicts write only the caller's tally and one word of ghosts.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+mod balance;
+mod ghost;
+mod policy;
+mod queue;
+mod score;
 
-/// What the policy remembers of a resident entry, in six bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Score(u8);
-
-impl Score {
-    /// How many low bits of [`bits`](Self::bits) can be set.
-    pub const BITS: u32 = 6;
-
-    /// The score held in the low six bits of `bits`.
-    #[inline]
-    pub const fn from_bits(bits: u8) -> Self {
-        Self(bits & ((1 << Self::BITS) - 1))
-    }
-
-    /// The score as a number under 64.
-    #[inline]
-    pub const fn bits(self) -> u8 {
-        self.0
-    }
-}
-
-/// A FIFO of pages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Queue {
-    /// Entries that have yet to prove themselves.
-    Probation,
-    /// Entries that were used again.
-    Main,
-}
-
-impl Queue {
-    /// The number of queues.
-    pub const COUNT: usize = 2;
-    /// Every queue, in the order of [`index`](Self::index).
-    pub const ALL: [Self; Self::COUNT] = [Self::Probation, Self::Main];
-
-    /// The queue's position in arrays of [`COUNT`](Self::COUNT) items.
-    #[inline]
-    pub const fn index(self) -> usize {
-        self as usize
-    }
-}
-
-/// A live entry on a page that is being swept.
-#[derive(Clone, Copy, Debug)]
-pub struct Swept {
-    /// The key's hash.
-    pub hash: u64,
-    /// The memory that the entry takes.
-    pub bytes: usize,
-    /// The queue that the page came from.
-    pub queue: Queue,
-    /// The entry's current score.
-    pub score: Score,
-    /// False once the sweep may copy no more, which forces an eviction.
-    pub may_keep: bool,
-    /// Whether the entry's readers are mostly on another node.
-    pub wanted_elsewhere: bool,
-}
-
-/// What becomes of a swept entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// Copy it to this queue's open page, with this score.
-    Keep(Queue, Score),
-    /// As `Keep`, on the node that wants it.
-    Migrate(Queue, Score),
-    /// Drop it.
-    Evict,
-}
-
-/// How full the cache is.
-#[derive(Clone, Copy, Debug)]
-pub struct Occupancy {
-    /// The bytes in each queue, by [`Queue::index`].
-    pub bytes: [usize; Queue::COUNT],
-    /// The live entries in all queues.
-    pub entries: usize,
-}
-
-/// One writer's counts since it last called [`Remarc::settle`].
-#[derive(Debug, Default)]
-pub struct Tally {
-    admitted: u64,
-}
-
-/// The policy's shared state: one for a whole cache.
-#[derive(Debug, Default)]
-pub struct Remarc {
-    admitted: AtomicU64,
-}
-
-impl Remarc {
-    /// A policy that has seen nothing.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How many words of ghosts suit a cache of `entries` entries.
-    pub const fn ghost_words(entries: usize) -> usize {
-        entries.div_ceil(4)
-    }
-
-    /// The word that `admit` and `verdict` touch for `hash`, to prefetch.
-    #[inline]
-    pub fn ghost_line(ghosts: &[AtomicU64], hash: u64) -> Option<&AtomicU64> {
-        ghosts.get(((u128::from(hash) * ghosts.len() as u128) >> 64) as usize)
-    }
-
-    /// The score of an entry after a read or an overwrite.
-    #[inline]
-    pub fn on_hit(&self, score: Score) -> Score {
-        Score(score.0 + u8::from(score.0 < 3))
-    }
-
-    /// Where a new key goes, and its first score.
-    #[inline]
-    pub fn admit(
-        &self,
-        tally: &mut Tally,
-        ghosts: &[AtomicU64],
-        hash: u64,
-        bytes: usize,
-    ) -> (Queue, Score) {
-        tally.admitted += bytes as u64;
-        let word = Self::ghost_line(ghosts, hash).map_or(0, |word| word.load(Relaxed));
-        let returned = (0..4).any(|slot| (word >> (16 * slot)) as u16 == hash as u16 | 1);
-        (if returned { Queue::Main } else { Queue::Probation }, Score(0))
-    }
-
-    /// Decides the fate of a swept entry, and leaves a ghost if it is evicted.
-    #[inline]
-    pub fn verdict(&self, _tally: &mut Tally, ghosts: &[AtomicU64], entry: Swept) -> Verdict {
-        if entry.may_keep && entry.score.0 > 0 {
-            let keep = if entry.wanted_elsewhere { Verdict::Migrate } else { Verdict::Keep };
-            return keep(Queue::Main, Score(entry.score.0 - 1));
-        }
-        if let Some(word) = Self::ghost_line(ghosts, entry.hash) {
-            word.store(word.load(Relaxed) << 16 | u64::from(entry.hash as u16 | 1), Relaxed);
-        }
-        Verdict::Evict
-    }
-
-    /// Folds a writer's counts into the shared state. Call it once a page.
-    pub fn settle(&self, tally: &mut Tally) {
-        self.admitted.fetch_add(std::mem::take(&mut tally.admitted), Relaxed);
-    }
-
-    /// The queue whose oldest page is swept next. If it has no full page, sweep another.
-    pub fn victim(&self, occupancy: Occupancy) -> Queue {
-        let [probation, main] = occupancy.bytes;
-        if probation >= main / 9 { Queue::Probation } else { Queue::Main }
-    }
-}
+pub use balance::Tally;
+pub use policy::{Remarc, Swept, Verdict};
+pub use queue::{Occupancy, Queue};
+pub use score::Score;

@@ -1,0 +1,183 @@
+//! Learns how much longer a lap of the main queue should last than one of probation.
+//!
+//! Times are in *turnovers*: one passes when as many keys have been admitted as the cache holds.
+
+use crate::{Occupancy, Queue};
+
+/// The epochs in a turnover.
+pub(crate) const EPOCHS: f64 = 16.0;
+/// The lap ratio before there is evidence, and its limits.
+const USUAL_RATIO: f64 = 5.0;
+const LEAST_RATIO: f64 = 0.25;
+const MOST_RATIO: f64 = 100.0;
+/// The power to which evidence moves the ratio; under 1, because moving it changes the evidence.
+const TRUST: f64 = 0.85;
+/// Probation's return rate before there is evidence, and the turnovers of evictions it is worth.
+const USUAL_RATE: f64 = 0.05;
+const USUAL_WEIGHT: f64 = 0.03;
+/// The turnovers in which evidence fades to 1/e.
+const MEMORY: f64 = 2.5;
+/// A return is a near miss if it comes within this many of its queue's laps...
+const NEAR_PROBATION_LAPS: f64 = 0.4;
+const NEAR_MAIN_LAPS: f64 = 1.5;
+/// ...and within this many turnovers, by when half of the ghosts are gone.
+const NEAR_AT_MOST: f64 = 1.5;
+/// How far into that time the typical near miss comes.
+const LAG: f64 = 0.3;
+/// Probation is never swept below this share of the cache.
+const LEAST_PROBATION: f64 = 0.02;
+/// Above this share, probation is long enough to wait out a longer burst.
+const ROOMY_PROBATION: f64 = 0.15;
+/// Probation has space to spare if the main lap that goes with it exceeds this many turnovers.
+const IDLE_MAIN_LAP: f64 = 16.0;
+
+/// One writer's counts since it last called [`Remarc::settle`](crate::Remarc::settle).
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub(crate) admitted: u64,
+    pub(crate) evicted: [u64; Queue::COUNT],
+    pub(crate) near_misses: [u64; Queue::COUNT],
+}
+
+/// What admissions and verdicts need to know of the balance. It fits one atomic word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub(crate) epoch: u8,
+    /// The greatest age, in epochs, at which each queue's ghost is a near miss.
+    pub(crate) near: [u8; Queue::COUNT],
+    /// Where a key without a ghost goes.
+    pub(crate) strangers: Queue,
+    /// Zero while unknown.
+    pub(crate) mean_bytes: u32,
+}
+
+impl Terms {
+    pub(crate) fn pack(self) -> u64 {
+        let [a, b, c, d] = self.mean_bytes.to_le_bytes();
+        let [probation, main] = self.near;
+        u64::from_le_bytes([self.epoch, probation, main, self.strangers as u8, a, b, c, d])
+    }
+
+    #[inline]
+    pub(crate) fn unpack(word: u64) -> Self {
+        let [epoch, probation, main, strangers, ..] = word.to_le_bytes();
+        let strangers = if strangers == 0 { Queue::Probation } else { Queue::Main };
+        Self { epoch, near: [probation, main], strangers, mean_bytes: (word >> 32) as u32 }
+    }
+}
+
+/// How often one queue's victims came straight back, in fading counts.
+#[derive(Debug, Default)]
+struct Regret {
+    near_misses: f64,
+    /// Victims that have had their time to come back, and those that have not. Counting the
+    /// latter would make a queue look harmless whenever it starts to evict.
+    watched: f64,
+    waiting: f64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Balance {
+    /// Counts that wait for the next review.
+    pending: Tally,
+    /// As of the last sweep for space; `None` while the cache first fills.
+    occupancy: Option<Occupancy>,
+    admitted: u64,
+    /// In epochs.
+    clock: f64,
+    regrets: [Regret; Queue::COUNT],
+    ratio: f64,
+}
+
+impl Balance {
+    pub(crate) fn new() -> Self {
+        let (pending, regrets) = Default::default();
+        Self { pending, occupancy: None, admitted: 0, clock: 0.0, regrets, ratio: USUAL_RATIO }
+    }
+
+    /// Takes a writer's counts, and says whether the terms may have changed.
+    pub(crate) fn absorb(&mut self, tally: Tally, occupancy: Option<Occupancy>) -> bool {
+        self.occupancy = occupancy;
+        self.admitted += tally.admitted;
+        self.pending.admitted += tally.admitted;
+        for queue in 0..Queue::COUNT {
+            self.pending.evicted[queue] += tally.evicted[queue];
+            self.pending.near_misses[queue] += tally.near_misses[queue];
+        }
+        let entries = occupancy.map_or(self.admitted as f64, |full| full.entries as f64).max(1.0);
+        let elapsed = self.pending.admitted as f64 / entries;
+        let due = elapsed * EPOCHS >= 0.25;
+        if due {
+            self.review(elapsed, entries);
+        }
+        due
+    }
+
+    fn review(&mut self, elapsed: f64, entries: f64) {
+        let tally = std::mem::take(&mut self.pending);
+        // At most one epoch at a time: entries admitted since the last review bear its stamp.
+        self.clock = (self.clock + (elapsed * EPOCHS).min(1.0)) % 256.0;
+        let (laps, near, fade) = (self.laps(), self.near(), (-elapsed / MEMORY).exp());
+        let [probation, main] = Queue::ALL.map(|queue| {
+            let at = queue.index();
+            let (regret, window) = (&mut self.regrets[at], (f64::from(near[at]) + 0.5) / EPOCHS);
+            regret.waiting += tally.evicted[at] as f64 / entries;
+            let ripe = regret.waiting * (elapsed / (LAG * window)).min(1.0);
+            regret.waiting -= ripe;
+            regret.watched = (regret.watched + ripe) * fade;
+            regret.near_misses =
+                (regret.near_misses + tally.near_misses[at] as f64 / entries) * fade;
+            // Returns for each e-fold of age, which makes the two windows comparable.
+            let exposure = regret.watched * (window / laps[at]).ln_1p();
+            let usual = if queue == Queue::Main { USUAL_RATIO } else { 1.0 };
+            (regret.near_misses + USUAL_WEIGHT * USUAL_RATE) / (exposure + USUAL_WEIGHT / usual)
+        });
+        let ratio = USUAL_RATIO * (main / probation / USUAL_RATIO).powf(TRUST);
+        self.ratio = ratio.clamp(LEAST_RATIO, MOST_RATIO);
+    }
+
+    fn probation_share(&self) -> f64 {
+        self.occupancy.map_or(0.0, Occupancy::probation_share)
+    }
+
+    /// Each queue's lap, taking nearly every admission to pass through probation.
+    fn laps(&self) -> [f64; Queue::COUNT] {
+        let probation = self.probation_share().max(LEAST_PROBATION);
+        [probation, probation * self.ratio]
+    }
+
+    fn near(&self) -> [u8; Queue::COUNT] {
+        let [probation, main] = self.laps();
+        [probation * NEAR_PROBATION_LAPS, main * NEAR_MAIN_LAPS]
+            .map(|window| (window.min(NEAR_AT_MOST) * EPOCHS).round() as u8)
+    }
+
+    pub(crate) fn ratio(&self) -> f64 {
+        self.ratio
+    }
+
+    /// For how many epochs after admission a first hit starts a burst.
+    pub(crate) fn burst_epochs(&self) -> u8 {
+        1 + u8::from(self.occupancy.is_none() || self.probation_share() > ROOMY_PROBATION)
+    }
+
+    pub(crate) fn terms(&self) -> Terms {
+        let spare = self.occupancy.is_none() || self.laps()[Queue::Main.index()] > IDLE_MAIN_LAP;
+        let mean = |full: Occupancy| full.bytes.iter().sum::<usize>() / full.entries.max(1);
+        Terms {
+            epoch: self.clock as u8,
+            near: self.near(),
+            strangers: if spare { Queue::Main } else { Queue::Probation },
+            mean_bytes: self.occupancy.map_or(0, mean).try_into().unwrap_or(u32::MAX),
+        }
+    }
+}
+
+/// The share of sweeps that go to the main queue, for its lap to last `ratio` of probation's.
+pub(crate) fn main_sweeps(occupancy: Occupancy, ratio: f64) -> f64 {
+    let probation = occupancy.probation_share();
+    if probation < LEAST_PROBATION {
+        return 1.0;
+    }
+    (1.0 - probation) / (1.0 - probation + probation * ratio)
+}

@@ -1,0 +1,87 @@
+//! What is remembered of evicted keys.
+//!
+//! A word is a FIFO of three ghosts, the newest lowest. The high bits of a hash pick the word and
+//! the low bits are the fingerprint, so 1 new key in 2,700 is mistaken for a ghost.
+//!
+//! ```text
+//! bit 20   19 18      13 12            0
+//!     | past |  epoch   | fingerprint  |     three times; a zero fingerprint is no ghost
+//! ```
+//!
+//! Words are loaded and stored, never locked: a race loses a ghost, which is only a hint.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::Queue;
+
+const FINGERPRINT_BITS: u32 = 13;
+const EPOCH_BITS: u32 = 6;
+const GHOST_BITS: u32 = FINGERPRINT_BITS + EPOCH_BITS + 2;
+const FINGERPRINT: u64 = (1 << FINGERPRINT_BITS) - 1;
+/// The lowest bit of each ghost in a word.
+const EACH: u64 = 1 | 1 << GHOST_BITS | 1 << (2 * GHOST_BITS);
+
+/// How far an entry had come when it was evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Past {
+    /// It left probation on its first visit.
+    Stranger,
+    /// It left probation, and had been a ghost before.
+    Acquaintance,
+    /// It left the main queue without a hit there.
+    Member,
+    /// It left the main queue and had been hit there.
+    Veteran,
+}
+
+impl Past {
+    #[inline]
+    pub(crate) fn queue(self) -> Queue {
+        match self {
+            Self::Stranger | Self::Acquaintance => Queue::Probation,
+            Self::Member | Self::Veteran => Queue::Main,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ghost {
+    pub(crate) past: Past,
+    /// Epochs since the eviction, modulo 64. Few ghosts last that long.
+    pub(crate) age: u8,
+}
+
+#[inline]
+pub(crate) fn word(ghosts: &[AtomicU64], hash: u64) -> Option<&AtomicU64> {
+    ghosts.get(((u128::from(hash) * ghosts.len() as u128) >> 64) as usize)
+}
+
+#[inline]
+fn fingerprint(hash: u64) -> u64 {
+    (hash & FINGERPRINT).max(1)
+}
+
+#[inline]
+pub(crate) fn leave(ghosts: &[AtomicU64], hash: u64, past: Past, epoch: u8) {
+    if let Some(word) = word(ghosts, hash) {
+        let notes = (past as u64) << EPOCH_BITS | u64::from(epoch % (1 << EPOCH_BITS));
+        let ghost = notes << FINGERPRINT_BITS | fingerprint(hash);
+        word.store(word.load(Relaxed) << GHOST_BITS | ghost, Relaxed);
+    }
+}
+
+/// The newest ghost of `hash`. It stays in place; a later one will hide it.
+#[inline]
+pub(crate) fn find(ghosts: &[AtomicU64], hash: u64, epoch: u8) -> Option<Ghost> {
+    let word = word(ghosts, hash)?.load(Relaxed);
+    let differences = (word ^ (fingerprint(hash) * EACH)) & (FINGERPRINT * EACH);
+    // Adding all ones carries out of every fingerprint that differs.
+    let matches = !(differences + FINGERPRINT * EACH) & (EACH << FINGERPRINT_BITS);
+    if matches == 0 {
+        return None;
+    }
+    let notes = (word >> matches.trailing_zeros()) as u8;
+    let past = [Past::Stranger, Past::Acquaintance, Past::Member, Past::Veteran];
+    let age = epoch.wrapping_sub(notes) % (1 << EPOCH_BITS);
+    Some(Ghost { past: past[usize::from(notes >> EPOCH_BITS)], age })
+}
