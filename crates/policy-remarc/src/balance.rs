@@ -9,11 +9,11 @@ pub(crate) const EPOCHS: f64 = 16.0;
 /// The lap ratio before there is evidence, and its limits.
 const USUAL_RATIO: f64 = 5.0;
 const LEAST_RATIO: f64 = 0.25;
-const MOST_RATIO: f64 = 100.0;
+const MOST_RATIO: f64 = 64.0;
 /// The power to which evidence moves the ratio; under 1, because moving it changes the evidence.
-const TRUST: f64 = 0.85;
+const TRUST: f64 = 0.9;
 /// Probation's return rate before there is evidence, and the turnovers of evictions it is worth.
-const USUAL_RATE: f64 = 0.05;
+const USUAL_RATE: f64 = 0.03;
 const USUAL_WEIGHT: f64 = 0.03;
 /// The turnovers in which evidence fades to 1/e.
 const MEMORY: f64 = 2.5;
@@ -22,8 +22,11 @@ const NEAR_PROBATION_LAPS: f64 = 0.4;
 const NEAR_MAIN_LAPS: f64 = 1.5;
 /// ...and within this many turnovers, by when half of the ghosts are gone.
 const NEAR_AT_MOST: f64 = 1.5;
-/// How far into that time the typical near miss comes.
-const LAG: f64 = 0.3;
+/// The main queue's rate counts as at least this. Its victims may be slow to come back, so
+/// probation has to earn space by its own near misses.
+const LEAST_MAIN_RATE: f64 = 0.07;
+/// When more than this share of the main queue's victims come straight back, it is chasing a loop.
+const THRASHING: f64 = 0.6;
 /// Probation is never swept below this share of the cache.
 const LEAST_PROBATION: f64 = 0.02;
 /// Above this share, probation is long enough to wait out a longer burst.
@@ -47,6 +50,8 @@ pub(crate) struct Terms {
     pub(crate) near: [u8; Queue::COUNT],
     /// Where a key without a ghost goes.
     pub(crate) strangers: Queue,
+    /// Whether most returning keys are turned away from the main queue.
+    pub(crate) thrashing: bool,
     /// Zero while unknown.
     pub(crate) mean_bytes: u32,
 }
@@ -55,14 +60,21 @@ impl Terms {
     pub(crate) fn pack(self) -> u64 {
         let [a, b, c, d] = self.mean_bytes.to_le_bytes();
         let [probation, main] = self.near;
-        u64::from_le_bytes([self.epoch, probation, main, self.strangers as u8, a, b, c, d])
+        let flags = self.strangers as u8 | u8::from(self.thrashing) << 1;
+        u64::from_le_bytes([self.epoch, probation, main, flags, a, b, c, d])
     }
 
     #[inline]
     pub(crate) fn unpack(word: u64) -> Self {
-        let [epoch, probation, main, strangers, ..] = word.to_le_bytes();
-        let strangers = if strangers == 0 { Queue::Probation } else { Queue::Main };
-        Self { epoch, near: [probation, main], strangers, mean_bytes: (word >> 32) as u32 }
+        let [epoch, probation, main, flags, ..] = word.to_le_bytes();
+        let strangers = if flags & 1 == 0 { Queue::Probation } else { Queue::Main };
+        Self {
+            epoch,
+            near: [probation, main],
+            strangers,
+            thrashing: flags & 2 != 0,
+            mean_bytes: (word >> 32) as u32,
+        }
     }
 }
 
@@ -70,10 +82,7 @@ impl Terms {
 #[derive(Debug, Default)]
 struct Regret {
     near_misses: f64,
-    /// Victims that have had their time to come back, and those that have not. Counting the
-    /// latter would make a queue look harmless whenever it starts to evict.
-    watched: f64,
-    waiting: f64,
+    victims: f64,
 }
 
 #[derive(Debug)]
@@ -121,18 +130,15 @@ impl Balance {
         let [probation, main] = Queue::ALL.map(|queue| {
             let at = queue.index();
             let (regret, window) = (&mut self.regrets[at], (f64::from(near[at]) + 0.5) / EPOCHS);
-            regret.waiting += tally.evicted[at] as f64 / entries;
-            let ripe = regret.waiting * (elapsed / (LAG * window)).min(1.0);
-            regret.waiting -= ripe;
-            regret.watched = (regret.watched + ripe) * fade;
+            regret.victims = (regret.victims + tally.evicted[at] as f64 / entries) * fade;
             regret.near_misses =
                 (regret.near_misses + tally.near_misses[at] as f64 / entries) * fade;
             // Returns for each e-fold of age, which makes the two windows comparable.
-            let exposure = regret.watched * (window / laps[at]).ln_1p();
+            let exposure = regret.victims * (window / laps[at]).ln_1p();
             let usual = if queue == Queue::Main { USUAL_RATIO } else { 1.0 };
             (regret.near_misses + USUAL_WEIGHT * USUAL_RATE) / (exposure + USUAL_WEIGHT / usual)
         });
-        let ratio = USUAL_RATIO * (main / probation / USUAL_RATIO).powf(TRUST);
+        let ratio = USUAL_RATIO * (main.max(LEAST_MAIN_RATE) / probation / USUAL_RATIO).powf(TRUST);
         self.ratio = ratio.clamp(LEAST_RATIO, MOST_RATIO);
     }
 
@@ -164,7 +170,9 @@ impl Balance {
     pub(crate) fn terms(&self) -> Terms {
         let spare = self.occupancy.is_none() || self.laps()[Queue::Main.index()] > IDLE_MAIN_LAP;
         let mean = |full: Occupancy| full.bytes.iter().sum::<usize>() / full.entries.max(1);
+        let main = &self.regrets[Queue::Main.index()];
         Terms {
+            thrashing: main.near_misses > THRASHING * (main.victims + USUAL_WEIGHT),
             epoch: self.clock as u8,
             near: self.near(),
             strangers: if spare { Queue::Main } else { Queue::Probation },

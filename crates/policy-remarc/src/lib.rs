@@ -64,14 +64,16 @@
 //! queue, with a head start if it had been hit there. The exception is one that left probation on
 //! its first visit and stayed away for most of a turnover; it has to come back once more. That is
 //! LIRS's test of reuse distance, and it lets part of a long loop settle instead of all of it
-//! passing through.
+//! passing through. A loop only a little longer than the cache passes that test; it shows itself
+//! when most of the main queue's victims come straight back, and while they do, seven in eight
+//! returning keys stay in probation.
 //!
 //! **The balance.** ARC moves a boundary one step for each ghost hit. This policy estimates where
 //! the boundary belongs, which takes far fewer misses. For each queue it measures the share of
 //! victims that came straight back. If a key's chance of being read falls as one over its idle
 //! time, an extra byte is worth the same to both queues when their laps are in the ratio of those
 //! shares, and [`Remarc::victim`] deals out sweeps to hold that ratio. It runs from 1/4, where
-//! only recency matters and the cache is nearly LRU, to 100, where probation is a sliver and the
+//! only recency matters and the cache is nearly LRU, to 64, where probation is a sliver and the
 //! main queue all but stands still.
 //!
 //! **Spare space goes to the main queue.** While the cache first fills, and whenever probation is

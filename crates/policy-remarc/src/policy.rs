@@ -132,9 +132,11 @@ impl Remarc {
         let left = ghost.past.queue().index();
         tally.near_misses[left] += u64::from(ghost.age <= terms.near[left]);
         let too_late = ghost.past == Past::Stranger && ghost.age >= (PROMPT_RETURN * EPOCHS) as u8;
+        // The same eighth is let in each time round a loop, so the rest stop displacing it.
+        let turned_away = terms.thrashing && !(hash >> 16).is_multiple_of(8);
         let rank = u8::from(ghost.past == Past::Veteran);
         let score = State::Resting { rank, laps: LAPS[usize::from(rank)] }.score();
-        (if too_late { Queue::Probation } else { Queue::Main }, score)
+        (if too_late || turned_away { Queue::Probation } else { Queue::Main }, score)
     }
 
     /// Decides the fate of a swept entry, and leaves a ghost if it is evicted.
