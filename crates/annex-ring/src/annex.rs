@@ -77,6 +77,11 @@ impl Annex {
         self.inboxes.iter().try_for_each(|inbox| inbox.resize(bytes / self.inboxes.len()))
     }
 
+    /// The memory that is charged for it.
+    pub fn bytes(&self) -> usize {
+        self.inboxes.iter().map(Inbox::bytes).sum()
+    }
+
     /// Notes where an entry lies on the batch's node, and sends the batch if that fills it.
     #[inline]
     pub fn announce(&self, batch: &mut Batch, hash: u64, place: Place) {

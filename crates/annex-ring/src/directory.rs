@@ -10,11 +10,11 @@
 //! label     | owner: 6 | tag: 14 |    zero when free
 //! ```
 //!
-//! Any thread may write at any time, with plain relaxed stores. A race can lose a hint, revive one
+//! Any thread may write at any time, with plain stores. A race can lose a hint, revive one
 //! or mismatch a label and a place, all of which the reader's validation turns into a walk. A place
 //! is one word, so it cannot tear.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use gravity::Owner;
 
@@ -78,7 +78,8 @@ impl<'a> Bucket<'a> {
         let labels = self.labels();
         let way = find(labels, tag(hash))?;
         let owner = unpack_owner(labels[way.word()] >> way.shift() >> TAG_BITS);
-        let place = self.place(way).load(Relaxed);
+        // Pairs with the release in `insert`: what was written at the place is then visible.
+        let place = self.place(way).load(Acquire);
         (place != 0).then_some(Hint { hash, owner, place: Place::from_bits(!place) })
     }
 
@@ -92,7 +93,8 @@ impl<'a> Bucket<'a> {
             self.0[0].store(labels[0], Relaxed);
             Way(victim)
         });
-        self.place(way).store(!hint.place.bits(), Relaxed);
+        // Pairs with the acquire in `get`.
+        self.place(way).store(!hint.place.bits(), Release);
         self.set_label(labels, way, (hint.owner.index() as u64) << TAG_BITS | tag);
     }
 

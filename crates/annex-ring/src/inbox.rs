@@ -90,6 +90,11 @@ impl Inbox {
         Bucket::of(self.directory.as_slice(), hash)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.directory.charged()
+            + (self.ring.capacity() * SLOT_WORDS * WORD).next_multiple_of(os_page_bytes())
+    }
+
     pub fn dropped(&self) -> u64 {
         self.ring.dropped()
     }

@@ -28,6 +28,8 @@ mod ids;
 mod os;
 mod page;
 mod pins;
+#[cfg(not(loom))]
+mod plain_words;
 mod pool;
 pub mod racy;
 mod words;
@@ -38,6 +40,8 @@ pub use ids::{Generation, Location, PageId, PoolId};
 pub use os::os_page_bytes;
 pub use page::{OpenPage, Page};
 pub use pins::{Pin, Pins};
+#[cfg(not(loom))]
+pub use plain_words::PlainWords;
 pub use pool::Pool;
 pub use words::Words;
 

@@ -55,13 +55,6 @@ impl Words {
         &self.mapping.words()[..self.len.load(Relaxed)]
     }
 
-    /// The words up to the current length, for an owner that shares them with no one.
-    #[cfg(not(loom))]
-    #[inline]
-    pub fn as_mut_slice(&mut self) -> &mut [u64] {
-        &mut self.mapping.words_mut()[..*self.len.get_mut()]
-    }
-
     /// Every word of the address space, for callers that know the length by other means.
     #[inline]
     pub fn reserved(&self) -> &[AtomicU64] {

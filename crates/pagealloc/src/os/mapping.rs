@@ -51,13 +51,6 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.words) }
     }
 
-    #[inline]
-    pub fn words_mut(&mut self) -> &mut [u64] {
-        // SAFETY: as in `words`; `&mut self` excludes every other access, and the two word types
-        // have one layout.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().cast(), self.words) }
-    }
-
     fn part(&self, bytes: Range<usize>) -> &[AtomicU64] {
         let aligned = |edge| edge == whole_os_pages(edge);
         assert!(aligned(bytes.start) && aligned(bytes.end), "advice is by whole OS pages");

@@ -1,0 +1,188 @@
+//! The public face: reading, writing and asking.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gravity::Owner;
+use topology::{NodeId, Topology};
+
+use crate::engine::{Engine, Key, Space};
+use crate::{Builder, Error, NodeStats, Stats, Value};
+
+/// A concurrent cache of byte keys and values. Clones share one cache.
+#[derive(Clone)]
+pub struct Cache {
+    pub(crate) engine: Arc<Engine>,
+    /// `None` means wherever the calling thread runs.
+    home: Option<Owner>,
+    pub(crate) space: Space,
+}
+
+impl Cache {
+    /// A cache that keeps at most `capacity` bytes resident, on every node that it is allowed.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::build`].
+    pub fn new(capacity: usize) -> Result<Self, Error> {
+        Self::builder(capacity).build()
+    }
+
+    /// The settings for a cache of `capacity` bytes.
+    pub fn builder(capacity: usize) -> Builder {
+        Builder::new(capacity)
+    }
+
+    pub(crate) fn from_builder(builder: Builder) -> Result<Self, Error> {
+        let engine = Arc::new(Engine::new(builder)?);
+        Ok(Self { home: engine.only_owner(), engine, space: Space::USER })
+    }
+
+    /// A handle to the same cache whose home is `node`, whichever thread uses it. If that node has
+    /// no memory for the cache, the nearest that has stands in.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchNode`].
+    pub fn on_node(&self, node: impl Into<NodeId>) -> Result<Self, Error> {
+        let node = node.into();
+        let home = self.engine.homes.of(node).ok_or(Error::NoSuchNode(node))?;
+        Ok(Self { home: Some(home), ..self.clone() })
+    }
+
+    /// A handle whose keys users cannot reach. Its entries never expire, and only eviction and its
+    /// own calls see them.
+    #[allow(dead_code)]
+    pub(crate) fn private(&self) -> Self {
+        Self { space: Space::PRIVATE, ..self.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn home(&self) -> Owner {
+        self.home.unwrap_or_else(|| self.engine.homes.current())
+    }
+
+    #[inline]
+    pub(crate) fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
+        self.engine.hasher.key(bytes, self.space)
+    }
+
+    /// Stores a value, replacing any older one and its deadline.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::KeyTooLong`] above 64 KiB; [`Error::EntryTooLarge`] if key and value pass a quarter
+    /// of the capacity or 1 GiB; [`Error::Memory`] if the system refuses address space. The older
+    /// value is then removed, so that it is not served in place of the new one.
+    #[inline]
+    pub fn insert(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<(), Error> {
+        self.engine.insert(self.home(), key.as_ref(), self.space, value.as_ref(), None)
+    }
+
+    /// As [`insert`](Self::insert), for an entry that expires after `ttl`. `Duration::MAX` is never.
+    #[inline]
+    pub fn insert_with_ttl(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<(), Error> {
+        self.engine.insert(self.home(), key.as_ref(), self.space, value.as_ref(), Some(&ttl))
+    }
+
+    /// A copy of a key's value.
+    #[inline]
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value> {
+        self.get_with(key, |bytes| Value::from(bytes))
+    }
+
+    /// Calls `read` on a key's value, without an allocation. A large value is not even copied.
+    #[inline]
+    pub fn get_with<R>(&self, key: impl AsRef<[u8]>, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        self.engine.get(self.home(), self.key(key.as_ref()), read)
+    }
+
+    /// Calls `read` with the position and value of each key that is present, in order. It is several
+    /// times faster than single reads of a large cache, because the keys' memory loads overlap.
+    #[inline]
+    pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K], read: impl FnMut(usize, &[u8])) {
+        self.engine.get_many(self.home(), self.space, keys, read);
+    }
+
+    /// Whether a key is present. This is not an access: it changes no score, deadline or statistic.
+    #[inline]
+    pub fn contains_key(&self, key: impl AsRef<[u8]>) -> bool {
+        self.engine.peek(self.home(), self.key(key.as_ref()), |_| ()).is_some()
+    }
+
+    /// How long a key has left, if it is present: `Duration::MAX` if it never expires. This is not an
+    /// access.
+    pub fn time_left(&self, key: impl AsRef<[u8]>) -> Option<Duration> {
+        let deadline =
+            self.engine.peek(self.home(), self.key(key.as_ref()), |entry| entry.deadline())?;
+        Some(deadline.since(self.engine.expiry.clock.now()))
+    }
+
+    /// Removes a key, and says whether it was present.
+    #[inline]
+    pub fn remove(&self, key: impl AsRef<[u8]>) -> bool {
+        self.engine.remove(self.home(), key.as_ref(), self.space)
+    }
+
+    /// The number of entries, including expired ones that have not been dropped yet.
+    pub fn len(&self) -> usize {
+        self.engine.len(self.space)
+    }
+
+    /// Whether [`len`](Self::len) is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The bound on resident memory, in bytes.
+    pub fn capacity(&self) -> usize {
+        self.engine.capacity()
+    }
+
+    /// Changes the capacity while the cache is in use. Shrinking evicts what no longer fits, and has
+    /// returned the memory to the system when it returns.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Capacity`] above the builder's [`max_capacity`](Builder::max_capacity), or below what
+    /// the cache's fixed structures need. The capacity is then unchanged.
+    pub fn resize(&self, capacity: usize) -> Result<(), Error> {
+        self.engine.resize(capacity)
+    }
+
+    /// Does a bounded slice of pending work, and says whether more may remain: dropping expired
+    /// entries, compacting, and returning free memory to the system.
+    ///
+    /// Writes do this as they go. Call it from a timer only if a service can fall idle and its
+    /// memory or its removal listener should not wait.
+    pub fn maintain(&self) -> bool {
+        self.engine.maintain()
+    }
+
+    /// Counts for the whole cache.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+
+    /// Counts for each node that holds data.
+    pub fn node_stats(&self) -> Vec<NodeStats> {
+        self.engine.node_stats()
+    }
+
+    /// The machine as the cache sees it.
+    pub fn topology(&self) -> &Topology {
+        &self.engine.homes.topology
+    }
+}
+
+impl std::fmt::Debug for Cache {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (f.debug_struct("Cache").field("capacity", &self.capacity()).field("len", &self.len()))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+//! Statistics that threads keep apart, so that counting shares no cache line.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::thread;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Counter {
+    LocalHits,
+    Misses,
+    /// This and the next go down as well as up, modulo 2^64.
+    UserEntries,
+    PrivateEntries,
+    Evictions,
+    Expirations,
+    Migrations,
+    Placements,
+    WalkedHits,
+    DirectedHits,
+    Probes,
+    RemoteDistance,
+    FilterSkips,
+    FalsePositives,
+}
+
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct Row([AtomicU64; 16]);
+
+/// A row for each of the first threads, which needs no read-modify-write, and a few that any
+/// further threads share.
+#[derive(Debug)]
+pub struct Counters {
+    own: Box<[Row]>,
+    shared: Box<[Row]>,
+}
+
+impl Counters {
+    pub fn new(threads: usize) -> Self {
+        let rows = |count| (0..count).map(|_| Row::default()).collect();
+        Self { own: rows(threads), shared: rows(threads.div_ceil(8)) }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.own) + size_of_val(&*self.shared)
+    }
+
+    /// Returns a count that goes up by `amount` with each call from one thread.
+    #[inline(always)]
+    pub fn add(&self, counter: Counter, amount: u64) -> u64 {
+        let Some(row) = self.own.get(thread::number()) else {
+            return self.add_shared(counter, amount);
+        };
+        let count = row.0[counter as usize].load(Relaxed).wrapping_add(amount);
+        row.0[counter as usize].store(count, Relaxed);
+        count
+    }
+
+    #[cold]
+    fn add_shared(&self, counter: Counter, amount: u64) -> u64 {
+        thread::enrol();
+        self.shared[thread::number() % self.shared.len()].0[counter as usize]
+            .fetch_add(amount, Relaxed)
+    }
+
+    /// The total. Beside writers one that goes both ways can seem negative, and then counts as zero.
+    pub fn sum(&self, counter: Counter) -> u64 {
+        let rows = self.own.iter().take(thread::issued()).chain(&self.shared);
+        let total =
+            rows.fold(0u64, |total, row| total.wrapping_add(row.0[counter as usize].load(Relaxed)));
+        total.cast_signed().max(0).cast_unsigned()
+    }
+}

@@ -1,0 +1,196 @@
+//! The machinery behind a cache: its parts, and the paths that run through them.
+//!
+//! Locks are taken in this order: sweeper, lane, stripe, buckets, and last the queues, the exact
+//! policy or the heap. Going the other way is allowed only with `try_lock`. No user's closure runs
+//! under any of them, and a thread that makes room holds none.
+
+mod capacity;
+mod counters;
+mod exact;
+mod expiry;
+mod homes;
+mod key;
+mod keys;
+mod lanes;
+mod loan;
+mod migrate;
+mod pages;
+mod plan;
+mod queues;
+mod read;
+mod record;
+mod remote;
+mod report;
+mod room;
+mod stripes;
+mod sweep;
+mod tables;
+mod thread;
+mod write;
+
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cmap_seqlock::Index;
+use crossbeam_utils::CachePadded;
+use gravity::Owner;
+use pagealloc::{Budget, Location, Pool, PoolId, WORD, Words};
+use policy_remarc::Remarc;
+
+use self::capacity::Capacity;
+use self::counters::Counters;
+use self::exact::Exact;
+use self::expiry::Expiry;
+use self::homes::Homes;
+use self::key::Hasher;
+pub(crate) use self::key::{Key, Space};
+pub(crate) use self::keys::KeyCursor;
+use self::lanes::Lanes;
+use self::pages::Lane;
+use self::queues::{Notes, Queues};
+pub(crate) use self::record::Stored;
+use self::remote::{NodeFilter, Numa};
+use self::sweep::Job;
+use crate::removal::Listener;
+use crate::{Builder, Error};
+
+type Heap = pagealloc::Heap<Notes>;
+/// A key, locked in one node's index.
+type Slot<'a> = cmap_seqlock::Entry<'a, NodeFilter>;
+
+/// One node's share of the cache. Its pages are the heap's pool of the same number.
+struct Store {
+    index: Index<NodeFilter>,
+    counters: Counters,
+    lanes: Lanes<Lane>,
+    sealed_bytes: CachePadded<AtomicUsize>,
+}
+
+pub(crate) struct Engine {
+    pub hasher: Hasher,
+    pub homes: Homes,
+    pub expiry: Expiry,
+    stores: Box<[Store]>,
+    heap: Heap,
+    capacity: Capacity,
+    /// `None` on one node, which then pays for none of it.
+    numa: Option<Box<Numa>>,
+    /// `None` under the default policy.
+    exact: Option<Box<Exact>>,
+    remarc: Box<Remarc>,
+    /// Empty until the first eviction.
+    ghosts: Words,
+    ghost_goal: AtomicUsize,
+    evicting: AtomicBool,
+    listener: Option<Listener>,
+    sweepers: Lanes<Option<Job>>,
+    /// A hint that a sweeper has, or could find, something to do.
+    sweep_wanted: CachePadded<AtomicBool>,
+    queues: CachePadded<Mutex<Queues>>,
+    /// The pages that have been opened and not freed.
+    pages_held: AtomicUsize,
+}
+
+impl Engine {
+    pub fn new(settings: Builder) -> Result<Self, Error> {
+        let capacity = Capacity::new(settings.capacity, settings.max_capacity)?;
+        let (budget, max_limit) = (Budget::new(capacity.limit()), capacity.max_limit());
+        let topology = settings.topology.clone().unwrap_or_else(topology::Topology::discover);
+        let homes = Homes::new(topology, settings.capacity);
+        let (bindings, cpus) = (homes.bindings(), homes.topology.cpu_count());
+        let heap = Heap::new(budget.clone(), max_limit, &bindings, (4 * cpus).max(16))?;
+
+        // Room for a cache that has grown, but not at the expense of the one that it is now.
+        let planned = max_limit.min(settings.capacity.saturating_mul(16));
+        let lanes = capacity::lanes(planned / heap.page_bytes(), bindings.len(), cpus);
+        let threads = ((settings.capacity / bindings.len()) >> 15).clamp(2, (4 * cpus).max(128));
+        // The smallest entry is two words, and its slot in the index a third.
+        let max_entries = max_limit / (3 * WORD);
+        let filters = settings.filters && bindings.len() > 1;
+        let store = |(owner, &node): (Owner, _)| {
+            Ok(Store {
+                index: Index::new(max_entries, filters, &budget, node)?,
+                counters: Counters::new(threads),
+                lanes: Lanes::new(lanes, || Lane::new(owner)),
+                sealed_bytes: Default::default(),
+            })
+        };
+        let engine = Self {
+            hasher: Hasher::new(&settings),
+            expiry: Expiry::new(&settings),
+            stores: homes.all().zip(&bindings).map(store).collect::<Result<_, Error>>()?,
+            numa: Numa::new(&settings, &homes, &budget, max_limit)?,
+            exact: Exact::new(settings.policy, &budget, max_limit, cpus)?,
+            remarc: Box::default(),
+            ghosts: Words::reserve(Remarc::ghost_words(max_entries), &budget, None)?,
+            ghost_goal: 0.into(),
+            evicting: false.into(),
+            listener: settings.listener,
+            sweepers: Lanes::new(lanes * bindings.len().next_power_of_two(), || None),
+            sweep_wanted: Default::default(),
+            queues: Mutex::new(Queues::new()).into(),
+            pages_held: 0.into(),
+            homes,
+            heap,
+            capacity,
+        };
+        budget.charge(engine.fixed_bytes())?;
+        engine.fit_to_limit()?;
+        tracing::debug!(capacity = settings.capacity, nodes = bindings.len(), policy = ?settings.policy, "cache built");
+        Ok(engine)
+    }
+
+    /// The memory of the structures that never change size.
+    fn fixed_bytes(&self) -> usize {
+        let store =
+            |store: &Store| size_of::<Store>() + store.counters.bytes() + store.lanes.bytes();
+        size_of::<Self>()
+            + size_of::<Remarc>()
+            + self.stores.iter().map(store).sum::<usize>()
+            + self.sweepers.bytes()
+            + self.numa.as_ref().map_or(0, |numa| numa.fixed_bytes())
+            + self.exact.as_ref().map_or(0, |exact| exact.fixed_bytes())
+    }
+
+    /// The home of every thread, if there is only one.
+    pub fn only_owner(&self) -> Option<Owner> {
+        self.numa.is_none().then(|| Owner::new(0))
+    }
+
+    fn budget(&self) -> &Budget {
+        self.heap.budget()
+    }
+
+    #[inline(always)]
+    fn store(&self, owner: Owner) -> &Store {
+        &self.stores[owner.index()]
+    }
+
+    #[inline(always)]
+    fn pool(&self, owner: Owner) -> &Pool<Notes> {
+        self.heap.pool(pool_of(owner))
+    }
+
+    #[inline(always)]
+    fn entry_at(&self, owner: Owner, location: Location) -> Stored<'_> {
+        Stored::at(self.pool(owner).words(location))
+    }
+
+    fn queues(&self) -> MutexGuard<'_, Queues> {
+        lock(&self.queues)
+    }
+}
+
+#[inline(always)]
+fn pool_of(owner: Owner) -> PoolId {
+    PoolId::new(owner.index())
+}
+
+fn owner_of(page: pagealloc::PageId) -> Owner {
+    Owner::new(page.pool().index())
+}
+
+/// Locks a mutex under which no user's code runs, so that poison means nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,248 @@
+//! Open pages, and the accounts that are kept of what is on them.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use annex_ring::Batch;
+use gravity::Owner;
+use pagealloc::{Location, OpenPage, PageId, Priority};
+use policy_remarc::{Queue, Tally};
+
+use super::counters::Counter;
+use super::key::Space;
+use super::lanes::Guard;
+use super::queues::Dirt;
+use super::record::{Header, Stored};
+use super::remote::place;
+use super::{Engine, owner_of, pool_of};
+use crate::Error;
+use crate::clock::Time;
+
+/// One writer's open pages on a node. Whoever allocates from one holds the lane until the entry is
+/// published or buried, so a page is never sealed, let alone swept, with a write in flight.
+#[derive(Debug)]
+pub struct Lane {
+    pub open: [Option<OpenPage>; Queue::COUNT],
+    /// Entries appended, wrapping.
+    pub appends: usize,
+    /// Bytes appended that have not been paid for by sweeping.
+    pub debt: usize,
+    pub tally: Tally,
+    owner: Owner,
+    has_written: bool,
+    announcements: Batch,
+}
+
+impl Lane {
+    pub fn new(owner: Owner) -> Self {
+        Self {
+            open: Default::default(),
+            appends: 0,
+            debt: 0,
+            tally: Tally::default(),
+            owner,
+            has_written: false,
+            announcements: Batch::new(owner),
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_room(&self, queue: Queue, bytes: usize) -> bool {
+        self.open[queue.index()].as_ref().is_some_and(|page| bytes <= page.remaining())
+    }
+
+    #[inline(always)]
+    pub fn bump(&mut self, queue: Queue, bytes: usize) -> Option<Location> {
+        self.open[queue.index()].as_mut()?.bump(bytes)
+    }
+}
+
+/// A place with room for one entry. Drop it once the entry is published or buried.
+pub enum Room<'a> {
+    Shared(Guard<'a, Lane>, Queue),
+    Extent(&'a Engine, Option<OpenPage>),
+}
+
+impl Room<'_> {
+    pub fn bump(&mut self, bytes: usize) -> Location {
+        match self {
+            Self::Shared(lane, queue) => lane.bump(*queue, bytes),
+            Self::Extent(_, page) => page.as_mut().and_then(|page| page.bump(bytes)),
+        }
+        .expect("the room was made for this entry")
+    }
+}
+
+impl Drop for Room<'_> {
+    fn drop(&mut self) {
+        if let Self::Extent(engine, page) = self {
+            page.take().into_iter().for_each(|page| engine.seal(page, Dirt::NONE));
+        }
+    }
+}
+
+impl Engine {
+    /// Finds room for an entry on a lane's node, without sweeping.
+    pub(super) fn room_in<'a>(
+        &'a self,
+        mut lane: Guard<'a, Lane>,
+        queue: Queue,
+        bytes: usize,
+        priority: Priority,
+    ) -> Result<Room<'a>, Error> {
+        if bytes <= self.heap.max_shared() {
+            self.ensure_room(&mut lane, queue, bytes, priority)?;
+            return Ok(Room::Shared(lane, queue));
+        }
+        self.remarc.settle(&mut lane.tally);
+        let owner = lane.owner;
+        drop(lane);
+        Ok(Room::Extent(self, Some(self.open(owner, queue, bytes, priority)?)))
+    }
+
+    /// Stretches or replaces a lane's open page, if need be, so that it has room for `bytes`.
+    pub(super) fn ensure_room(
+        &self,
+        lane: &mut Lane,
+        queue: Queue,
+        bytes: usize,
+        priority: Priority,
+    ) -> Result<(), Error> {
+        let open = &mut lane.open[queue.index()];
+        if open.as_mut().is_some_and(|page| {
+            bytes <= page.remaining() || self.heap.stretch(page, bytes, priority)
+        }) {
+            return Ok(());
+        }
+        if let Some(full) = open.take() {
+            self.seal(full, Dirt::NONE);
+            self.remarc.settle(&mut lane.tally);
+        }
+        let (cost, widest) = (self.heap.cost_of_opening(bytes), &self.capacity.widest_page);
+        if !lane.has_written || cost > widest.load(Relaxed) {
+            self.capacity.writers.fetch_add(usize::from(!lane.has_written), Relaxed);
+            lane.has_written = true;
+            widest.fetch_max(cost, Relaxed);
+            self.set_reserve();
+        }
+        lane.open[queue.index()] = Some(self.open(lane.owner, queue, bytes, priority)?);
+        Ok(())
+    }
+
+    fn open(
+        &self,
+        owner: Owner,
+        queue: Queue,
+        bytes: usize,
+        priority: Priority,
+    ) -> Result<OpenPage, Error> {
+        // Counted first, so that a thread in want of room knows to wait for this page.
+        self.pages_held.fetch_add(1, Relaxed);
+        let page = self.heap.open(pool_of(owner), bytes, priority);
+        let page = page.inspect_err(|_| _ = self.pages_held.fetch_sub(1, Relaxed))?;
+        self.heap.page(page.id()).notes.reset(queue);
+        if (page.id().is_extent() || owner.index() != 0) && !self.capacity.mixed.load(Relaxed) {
+            self.capacity.mixed.store(true, Relaxed);
+        }
+        // Each new page is the cue to look for due, dirty or old ones.
+        self.want_sweep();
+        Ok(page)
+    }
+
+    fn seal(&self, page: OpenPage, floor: Dirt) {
+        let id = self.heap.seal(page);
+        self.store(owner_of(id)).sealed_bytes.fetch_add(self.heap.page(id).bytes(), Relaxed);
+        let mut queues = self.queues();
+        queues.enqueue(&self.heap, id);
+        queues.file(&self.heap, id, floor);
+    }
+
+    /// Seals the open pages that `chosen` picks, and says whether there were any. Filed as
+    /// `Dirt::MOSTLY`, such a page is compacted at once, so that part-filled ones do not pile up.
+    pub(super) fn seal_early(&self, floor: Dirt, chosen: impl Fn(&OpenPage) -> bool) -> bool {
+        let mut any = false;
+        for (mut lane, _) in self.stores.iter().flat_map(|store| store.lanes.each()) {
+            for page in lane.open.iter_mut().filter_map(|open| open.take_if(|page| chosen(page))) {
+                self.seal(page, floor);
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Frees a page that was swept clean.
+    pub(super) fn free(&self, id: PageId) {
+        self.queues().dequeue(&self.heap, id);
+        self.store(owner_of(id)).sealed_bytes.fetch_sub(self.heap.page(id).bytes(), Relaxed);
+        self.heap.free(id);
+        self.pages_held.fetch_sub(1, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn want_sweep(&self) {
+        if !self.sweep_wanted.load(Relaxed) {
+            self.sweep_wanted.store(true, Relaxed);
+        }
+    }
+
+    /// Rounds up to the heap's alignment.
+    #[inline(always)]
+    pub(super) fn aligned(&self, bytes: usize) -> usize {
+        (bytes + self.heap.granule() - 1) & !(self.heap.granule() - 1)
+    }
+
+    /// The part of an entry's slot that is not counted as garbage yet.
+    #[inline(always)]
+    pub(super) fn live_bytes(&self, header: Header) -> usize {
+        self.aligned(header.slot_bytes()) - (header.slot_bytes() - header.bytes())
+    }
+
+    /// Turns a locked or unpublished entry into garbage.
+    #[inline]
+    pub(super) fn bury(&self, owner: Owner, location: Location, entry: &Stored) {
+        self.add_garbage(self.pool(owner).page_of(location), self.live_bytes(entry.header) as i32);
+        entry.mark_dead();
+    }
+
+    #[inline]
+    pub(super) fn add_garbage(&self, page: PageId, bytes: i32) {
+        if self.heap.page(page).notes.add_garbage(bytes) {
+            self.refile(page);
+        }
+    }
+
+    /// Tells a page of the deadline of an entry on it, which is locked or unpublished.
+    #[inline(always)]
+    pub(super) fn note_deadline(&self, owner: Owner, location: Location, deadline: Time) {
+        if deadline != Time::NEVER {
+            let page = self.pool(owner).page_of(location);
+            if self.heap.page(page).notes.add_deadline(deadline) {
+                self.refile(page);
+            }
+        }
+    }
+
+    #[cold]
+    fn refile(&self, page: PageId) {
+        self.queues().refile(&self.heap, page);
+    }
+
+    /// Tells the other nodes of an entry that was just published from this lane.
+    #[inline(always)]
+    pub(super) fn announce(&self, lane: &mut Lane, queue: Queue, hash: u64, location: Location) {
+        if let Some(annex) = self.annex()
+            && let Some(page) = &lane.open[queue.index()]
+        {
+            annex.announce(&mut lane.announcements, hash, place(page.generation(), location));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_entry(&self, owner: Owner, space: Space, change: i64) {
+        self.store(owner).counters.add(entries_in(space), change.cast_unsigned());
+    }
+}
+
+#[inline(always)]
+pub fn entries_in(space: Space) -> Counter {
+    if space == Space::USER { Counter::UserEntries } else { Counter::PrivateEntries }
+}

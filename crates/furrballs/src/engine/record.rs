@@ -1,0 +1,356 @@
+//! How an entry lies in a page.
+//!
+//! ```text
+//! | header | deadline? | time to live? | key, padded to a word | value, padded to a word |
+//!
+//! header:  63         34 33   22 21   20    19      18     17    16      0
+//!         |    sizes    | votes | times | private | large | dead | key len |
+//!
+//! sizes of a small value:  room in words << 16 | length
+//! sizes of a large value:  length - 1
+//! ```
+//!
+//! A small value may be overwritten in place, within its room, while its bucket is locked. A large
+//! one is never written again, which is what lets it be lent. Keys and room never change, so a
+//! sweep can walk a page without locks.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+use gravity::Votes;
+use pagealloc::{WORD, racy};
+
+use super::key::{Hasher, Key, Space};
+use crate::Value;
+use crate::clock::Time;
+
+pub const MAX_KEY: usize = 64 << 10;
+pub const MAX_ENTRY: usize = 1 << 30;
+/// The longest value that is copied to readers and overwritten in place.
+pub const MAX_SMALL: usize = 1024;
+
+/// Space on the stack for a small value.
+pub type Buffer = [MaybeUninit<u64>; MAX_SMALL / WORD];
+pub const EMPTY_BUFFER: Buffer = [MaybeUninit::uninit(); MAX_SMALL / WORD];
+
+/// When an entry ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Lifetime {
+    /// How many of the two times below are stored.
+    pub words: usize,
+    /// The earlier of the end of its time to live and of its time to idle.
+    pub deadline: Time,
+    /// The end of its time to live, which no read can extend.
+    pub limit: Time,
+}
+
+impl Lifetime {
+    pub const FOREVER: Self = Self { words: 0, deadline: Time::NEVER, limit: Time::NEVER };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header(u64);
+
+impl Header {
+    const KEY_LEN: u64 = (1 << 17) - 1;
+    const DEAD: u64 = 1 << 17;
+    const LARGE: u64 = 1 << 18;
+    const PRIVATE_SHIFT: u32 = 19;
+    const TIMES_SHIFT: u32 = 20;
+    const VOTES_SHIFT: u32 = 22;
+    const VOTES: u64 = ((1 << Votes::BITS) - 1) << Self::VOTES_SHIFT;
+    const SIZES_SHIFT: u32 = Self::VOTES_SHIFT + Votes::BITS;
+    const ROOM_SHIFT: u32 = Self::SIZES_SHIFT + 16;
+
+    /// The header of a new entry, whose lengths are within the limits.
+    #[inline(always)]
+    pub fn new(key: &Key, value_len: usize, lifetime: &Lifetime) -> Self {
+        const { assert!(MAX_ENTRY <= 1 << (64 - Self::SIZES_SHIFT) && MAX_KEY as u64 <= Self::KEY_LEN) };
+        let sizes = if value_len > MAX_SMALL {
+            Self::LARGE | (value_len as u64 - 1) << Self::SIZES_SHIFT
+        } else {
+            (value_len as u64) << Self::SIZES_SHIFT
+                | (racy::words_for(value_len) as u64) << Self::ROOM_SHIFT
+        };
+        Self(Self::identity(key) | (lifetime.words as u64) << Self::TIMES_SHIFT | sizes)
+    }
+
+    #[inline(always)]
+    fn identity(key: &Key) -> u64 {
+        key.bytes.len() as u64 | u64::from(key.space.0) << Self::PRIVATE_SHIFT
+    }
+
+    #[inline(always)]
+    fn may_be(self, key: &Key) -> bool {
+        self.key_len() == key.bytes.len() && self.space() == key.space
+    }
+
+    #[inline(always)]
+    pub fn key_len(self) -> usize {
+        (self.0 & Self::KEY_LEN) as usize
+    }
+
+    #[inline(always)]
+    pub fn space(self) -> Space {
+        Space(self.0 >> Self::PRIVATE_SHIFT & 1 != 0)
+    }
+
+    #[inline(always)]
+    pub fn is_dead(self) -> bool {
+        self.0 & Self::DEAD != 0
+    }
+
+    #[inline(always)]
+    pub fn is_large(self) -> bool {
+        self.0 & Self::LARGE != 0
+    }
+
+    /// Small, and with no time or vote that a read must attend to.
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        self.0 & (Self::LARGE | 3 << Self::TIMES_SHIFT | Self::VOTES) == 0
+    }
+
+    #[inline(always)]
+    pub fn time_words(self) -> usize {
+        (self.0 >> Self::TIMES_SHIFT & 3) as usize
+    }
+
+    #[inline(always)]
+    pub fn votes(self) -> Votes {
+        Votes::from_bits((self.0 >> Self::VOTES_SHIFT) as u16)
+    }
+
+    pub fn with_votes(self, votes: Votes) -> Self {
+        Self(self.0 & !Self::VOTES | u64::from(votes.bits()) << Self::VOTES_SHIFT)
+    }
+
+    #[inline(always)]
+    pub fn value_len(self) -> usize {
+        let sizes = (self.0 >> Self::SIZES_SHIFT) as usize;
+        if self.is_large() { sizes + 1 } else { sizes & 0xffff }
+    }
+
+    #[inline(always)]
+    fn value_start(self) -> usize {
+        1 + self.time_words() + racy::words_for(self.key_len())
+    }
+
+    /// The bytes that the entry needs.
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        (self.value_start() + racy::words_for(self.value_len())) * WORD
+    }
+
+    /// The bytes that it was allocated, which is more if a shorter value has replaced the first.
+    #[inline(always)]
+    pub fn slot_bytes(self) -> usize {
+        if self.is_large() {
+            return self.bytes();
+        }
+        (self.value_start() + (self.0 >> Self::ROOM_SHIFT) as usize) * WORD
+    }
+
+    /// The header of a copy with no spare room.
+    #[inline]
+    fn tight(self) -> Self {
+        if self.is_large() {
+            return self;
+        }
+        let room = racy::words_for(self.value_len()) as u64;
+        Self(self.0 & ((1 << Self::ROOM_SHIFT) - 1) | room << Self::ROOM_SHIFT)
+    }
+}
+
+/// A view of the entry at some location. Unless its bucket is locked or its page is being swept,
+/// it may be anything at all until validated, so the calls that readers use check their bounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored<'a> {
+    pub header: Header,
+    words: &'a [AtomicU64],
+}
+
+impl<'a> Stored<'a> {
+    #[inline(always)]
+    pub fn at(words: &'a [AtomicU64]) -> Self {
+        // Pairs with the release in `mark_dead`: whoever sees the mark may free the page.
+        Self {
+            header: Header(words.first().map_or(Header::DEAD, |word| word.load(Acquire))),
+            words,
+        }
+    }
+
+    /// Writes a new entry into freshly allocated words.
+    #[inline(always)]
+    pub fn create(
+        words: &'a [AtomicU64],
+        header: Header,
+        key: &Key,
+        value: &[u8],
+        lifetime: &Lifetime,
+    ) -> Self {
+        // Pairs with the fence that ends each optimistic read: a stale reader that sees these words
+        // also sees that what it followed here has changed.
+        fence(Release);
+        let entry = Self { header, words };
+        words[0].store(header.0, Relaxed);
+        entry.set_lifetime(lifetime);
+        racy::store(&words[1 + header.time_words()..], key.bytes);
+        racy::store(&words[header.value_start()..], value);
+        entry
+    }
+
+    /// Copies a locked entry into freshly allocated words.
+    #[inline]
+    pub fn copy_to<'b>(&self, words: &'b [AtomicU64], votes: Votes) -> Stored<'b> {
+        // As in `create`.
+        fence(Release);
+        let header = self.header.tight().with_votes(votes);
+        words[0].store(header.0, Relaxed);
+        racy::copy(&self.words[1..header.bytes() / WORD], &words[1..]);
+        Stored { header, words }
+    }
+
+    /// Whether a value can be written in place. It never can over a large one, nor behind a key so
+    /// long that the entry has an extent, which could not be compacted.
+    #[inline(always)]
+    pub fn has_room_for(&self, value: &[u8], lifetime: &Lifetime) -> bool {
+        !self.header.is_large()
+            && racy::words_for(value.len()) <= (self.header.0 >> Header::ROOM_SHIFT) as usize
+            && lifetime.words <= self.header.time_words()
+            && self.header.key_len() <= MAX_KEY / 4
+    }
+
+    /// Replaces a locked entry's value in place. Panics unless it has room.
+    #[inline(always)]
+    pub fn overwrite(&mut self, value: &[u8], lifetime: &Lifetime) {
+        assert!(self.has_room_for(value, lifetime));
+        if value.len() != self.header.value_len() {
+            let others = self.header.0 & !(0xffff << Header::SIZES_SHIFT);
+            self.set_header(Header(others | (value.len() as u64) << Header::SIZES_SHIFT));
+        }
+        self.set_lifetime(lifetime);
+        racy::store(&self.words[self.header.value_start()..], value);
+    }
+
+    #[inline(always)]
+    fn set_lifetime(&self, lifetime: &Lifetime) {
+        if self.header.time_words() > 0 {
+            self.set_deadline(lifetime.deadline);
+        }
+        if self.header.time_words() > 1 {
+            self.words[2].store(lifetime.limit.0, Relaxed);
+        }
+    }
+
+    /// The entry must be locked, and have a deadline.
+    #[inline(always)]
+    pub fn set_deadline(&self, deadline: Time) {
+        self.words[1].store(deadline.0, Relaxed);
+    }
+
+    /// The entry must be locked.
+    #[inline(always)]
+    pub fn set_header(&mut self, header: Header) {
+        self.header = header;
+        self.words[0].store(header.0, Relaxed);
+    }
+
+    /// Tells sweeps and directed reads that the entry is gone. It must be locked, and is the last
+    /// thing done to it or its page.
+    #[inline(always)]
+    pub fn mark_dead(&self) {
+        // Pairs with the acquire in `at`.
+        self.words[0].store(self.header.0 | Header::DEAD, Release);
+    }
+
+    /// The same entry, with its header read again.
+    #[inline(always)]
+    pub fn reread(&self) -> Self {
+        Self::at(self.words)
+    }
+
+    #[inline(always)]
+    fn span(&self, start: usize, bytes: usize) -> Option<&'a [AtomicU64]> {
+        self.words.get(start..start + racy::words_for(bytes))
+    }
+
+    #[inline(always)]
+    pub fn has_key(&self, key: &Key) -> bool {
+        self.header.may_be(key)
+            && (self.span(1 + self.header.time_words(), key.bytes.len()))
+                .is_some_and(|words| racy::equals(words, key.bytes))
+    }
+
+    pub fn has_value(&self, value: &[u8]) -> bool {
+        self.header.value_len() == value.len()
+            && self.value_words().is_some_and(|words| racy::equals(words, value))
+    }
+
+    #[inline(always)]
+    fn time(&self, word: usize) -> Time {
+        self.words.get(word).map_or(Time(0), |word| Time(word.load(Relaxed)))
+    }
+
+    #[inline(always)]
+    pub fn deadline(&self) -> Time {
+        if self.header.time_words() == 0 { Time::NEVER } else { self.time(1) }
+    }
+
+    /// The end of its time to live, whatever its time to idle.
+    #[inline(always)]
+    pub fn limit(&self) -> Time {
+        if self.header.time_words() == 0 {
+            Time::NEVER
+        } else {
+            self.time(self.header.time_words())
+        }
+    }
+
+    #[inline(always)]
+    pub fn value_words(&self) -> Option<&'a [AtomicU64]> {
+        self.span(self.header.value_start(), self.header.value_len())
+    }
+
+    /// Copies the value, if it is small.
+    #[inline(always)]
+    pub fn load_value<'b>(&self, buffer: &'b mut Buffer) -> Option<&'b [u8]> {
+        let len = self.header.value_len();
+        if len > MAX_SMALL {
+            return None;
+        }
+        Some(racy::load(self.value_words()?, len, buffer))
+    }
+
+    /// A copy of the value. The length is trusted, so validate the header first.
+    pub fn value(&self) -> Value {
+        copy_of(self.value_words().unwrap_or_default(), self.header.value_len())
+    }
+
+    /// A copy of the key of a settled entry.
+    pub fn key(&self) -> Value {
+        copy_of(&self.words[1 + self.header.time_words()..], self.header.key_len())
+    }
+
+    /// The hash of the key of a settled entry.
+    #[inline(always)]
+    pub fn hash(&self, hasher: &Hasher) -> u64 {
+        let (len, space, mut buffer) = (self.header.key_len(), self.header.space(), EMPTY_BUFFER);
+        if len > size_of::<Buffer>() {
+            return hasher.key(&self.key(), space).hash;
+        }
+        hasher
+            .key(racy::load(&self.words[1 + self.header.time_words()..], len, &mut buffer), space)
+            .hash
+    }
+}
+
+fn copy_of(words: &[AtomicU64], len: usize) -> Value {
+    let (len, mut buffer) = (len.min(size_of_val(words)), EMPTY_BUFFER);
+    if len > size_of::<Buffer>() {
+        racy::to_vec(words, len).into()
+    } else {
+        racy::load(words, len, &mut buffer).into()
+    }
+}

@@ -1,0 +1,121 @@
+//! Keeping the indexes and the ghosts the right size for the entries that there are.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use cmap_seqlock::{Index, Records};
+use gravity::Owner;
+use pagealloc::{Location, NoRoom, WORD, os_page_bytes, racy};
+use policy_remarc::Remarc;
+
+use super::Engine;
+use super::counters::Counter;
+use super::remote::NodeFilter;
+use super::sweep::Finished;
+
+/// The most words by which the ghosts change size in one call.
+const GHOST_STEP: usize = 32 << 10;
+
+struct Entries<'a>(&'a Engine, Owner);
+
+impl Records for Entries<'_> {
+    #[inline]
+    fn hash(&self, location: Location) -> u64 {
+        self.0.entry_at(self.1, location).hash(&self.0.hasher)
+    }
+
+    #[inline]
+    fn prefetch(&self, location: Location) {
+        // The header, and the end of a short key, which may be on the next line.
+        let words = self.0.pool(self.1).words(location);
+        words.first().into_iter().chain(words.get(3)).for_each(racy::prefetch);
+    }
+}
+
+impl Engine {
+    pub(super) fn entries_on(&self, owner: Owner) -> usize {
+        let counters = &self.store(owner).counters;
+        (counters.sum(Counter::UserEntries) + counters.sum(Counter::PrivateEntries)) as usize
+    }
+
+    pub(super) fn entries(&self) -> usize {
+        self.homes.all().map(|owner| self.entries_on(owner)).sum()
+    }
+
+    /// Counting the entries reads every thread's counters, so a larger index is checked less often.
+    #[inline]
+    pub(super) fn index_needs_tending(&self, owner: Owner, appends: usize) -> bool {
+        let index = &self.store(owner).index;
+        index.is_resizing()
+            || appends & ((index.homes() / 32).clamp(16, 4096).next_power_of_two() - 1) == 0
+    }
+
+    /// Starts to resize a node's index if it should be, and does up to `steps` of that.
+    pub(super) fn tend(&self, owner: Owner, steps: usize) -> Result<(), NoRoom> {
+        let (index, entries) = (&self.store(owner).index, self.entries_on(owner));
+        if !index.is_resizing() {
+            self.size_ghosts()?;
+            self.better_size(index.homes(), entries)
+                .into_iter()
+                .for_each(|homes| index.begin_resize(homes));
+        }
+        // Writers must not overfill the index while the thread that is resizing it is descheduled.
+        let wait = entries > 9 * index.homes();
+        (0..steps)
+            .take_while(|_| index.is_resizing())
+            .try_for_each(|_| self.with_spares(|| index.step(&Entries(self, owner), wait)))
+    }
+
+    /// While there is room an index is kept sparse, which is fast. As the cache fills it is sized
+    /// for the entries that will fit, so that the last resize is done before eviction starts.
+    fn better_size(&self, homes: usize, entries: usize) -> Option<usize> {
+        let homes_for = |entries: f64| Index::<NodeFilter>::homes_for(entries as usize);
+        let growth = self.budget().limit() as f64 / self.budget().in_use() as f64;
+        let expected = entries as f64 * growth.clamp(1.0, 2.4);
+        let too_small =
+            entries > 8 * homes || (entries > 6 * homes && homes_for(0.85 * expected) > homes);
+        let too_large = homes > homes_for(expected * if growth < 1.25 { 1.25 } else { 4.0 });
+        (too_small || too_large).then(|| homes_for(expected))
+    }
+
+    /// A change of size scrambles the ghosts, so it waits until they are well off.
+    fn size_ghosts(&self) -> Result<(), NoRoom> {
+        if self.exact.is_some() || !self.evicting.load(Relaxed) {
+            return Ok(());
+        }
+        let page = os_page_bytes() / WORD;
+        let (ideal, mut goal) =
+            (Remarc::ghost_words(self.entries()), self.ghost_goal.load(Relaxed));
+        if goal == 0 || ideal.abs_diff(goal) > (goal / 4).max(page) {
+            goal = ((ideal + page / 2) / page)
+                .max(1)
+                .saturating_mul(page)
+                .min(self.ghosts.reserved().len());
+            self.ghost_goal.store(goal, Relaxed);
+        }
+        let len = self.ghosts.as_slice().len();
+        if len == goal {
+            return Ok(());
+        }
+        let next = goal.clamp(len.saturating_sub(GHOST_STEP), len + GHOST_STEP);
+        self.with_spares(|| self.ghosts.resize(next))
+    }
+
+    /// Tends the indexes that a sweep changed, since their nodes may see no writes.
+    pub(super) fn tend_after(&self, Finished(nodes): Finished) {
+        for owner in self.homes.all().filter(|owner| nodes >> owner.index() & 1 != 0) {
+            // Without room it is tried again after the next page.
+            let _ = self.tend(owner, self.heap.page_bytes() / 4096);
+        }
+    }
+
+    /// Tends every index, and says whether more calls would get further.
+    pub(super) fn tend_all(&self) -> bool {
+        let ghosts = self.ghosts.as_slice().len();
+        let tend = |owner| {
+            let was_resizing = self.store(owner).index.is_resizing();
+            self.tend(owner, 256).is_ok() && (was_resizing || self.store(owner).index.is_resizing())
+        };
+        self.homes.all().map(tend).fold(false, |any, more| any | more)
+            || ghosts != self.ghosts.as_slice().len()
+    }
+}

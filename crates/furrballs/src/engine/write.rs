@@ -1,0 +1,426 @@
+//! Inserts and removals.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use gravity::Owner;
+use pagealloc::{Location, Priority, racy};
+use policy_remarc::{Queue, Remarc, Score};
+
+use super::counters::Counter;
+use super::key::{Key, Space};
+use super::pages::{Lane, Room};
+use super::record::{Header, Lifetime, MAX_KEY, Stored};
+use super::stripes::StripeGuard;
+use super::{Engine, Slot};
+use crate::removal::Removals;
+use crate::{Cause, Error};
+
+/// An entry up to this size is written while its bucket is locked; a larger one before.
+const MAX_UNSTAGED: usize = 2048;
+/// A lane does its upkeep after this many appends, or this many bytes.
+const UPKEEP_APPENDS: usize = 4;
+const UPKEEP_BYTES: usize = 4096;
+
+/// A key that no other thread can read or write, on any node.
+pub(super) struct LockedKey<'a> {
+    pub slot: Slot<'a>,
+    _stripe: Option<StripeGuard<'a>>,
+    /// The node that has it, or is to get it.
+    pub owner: Owner,
+    /// It may have expired.
+    pub entry: Option<Stored<'a>>,
+}
+
+struct Write<'a> {
+    home: Owner,
+    key: Key<'a>,
+    value: &'a [u8],
+    lifetime: Lifetime,
+    header: Header,
+}
+
+/// An entry that has been written to a page and can now be published without waiting for anything.
+#[derive(Clone, Copy)]
+struct Staged {
+    owner: Owner,
+    location: Location,
+    score: Score,
+}
+
+/// How one try at a write ended.
+enum Attempt {
+    Declined,
+    Written,
+    /// Written, and the lane's upkeep is due: its node, debt and count of appends.
+    WrittenOwing(Owner, usize, usize),
+    /// It must be staged on this node, with this queue and score if they are decided.
+    NeedsRoom(Owner, Option<(Queue, Score)>),
+    NeedsBucket(Owner),
+}
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn lock_key(
+        &self,
+        home: Owner,
+        key: &Key,
+        if_absent: impl FnOnce() -> Owner,
+    ) -> LockedKey<'_> {
+        let (stripe, owner) = match &self.numa {
+            None => (None, home),
+            Some(numa) => {
+                self.store(home).index.prefetch_for_write(key.hash);
+                let stripe = numa.stripes.of(key.hash).lock();
+                (Some(stripe), self.owner_of(numa, home, key).unwrap_or_else(if_absent))
+            }
+        };
+        let pool = self.pool(owner);
+        let slot = self
+            .store(owner)
+            .index
+            .lock(key.hash, |location| Stored::at(pool.words(location)).has_key(key));
+        let entry = slot.location().map(|location| Stored::at(pool.words(location)));
+        LockedKey { slot, _stripe: stripe, owner, entry }
+    }
+
+    /// Hashes a key that is about to be written, and starts to load its bucket.
+    #[inline(always)]
+    fn key_to_write<'a>(&self, home: Owner, bytes: &'a [u8], space: Space) -> Key<'a> {
+        let key = self.hasher.key(bytes, space);
+        self.store(home).index.prefetch_for_write(key.hash);
+        key
+    }
+
+    pub fn insert(
+        &self,
+        home: Owner,
+        key: &[u8],
+        space: Space,
+        value: &[u8],
+        ttl: Option<&Duration>,
+    ) -> Result<(), Error> {
+        check_key(key)?;
+        self.insert_if(home, self.key_to_write(home, key, space), value, ttl, |_| true).map(drop)
+    }
+
+    /// Writes a value if `condition` accepts the key's live entry, or its absence, and says whether it
+    /// did. The condition runs under the key's lock, perhaps more than once. If the write is refused,
+    /// an entry that the condition accepts is removed.
+    #[inline(always)]
+    pub fn insert_if(
+        &self,
+        home: Owner,
+        key: Key,
+        value: &[u8],
+        ttl: Option<&Duration>,
+        mut condition: impl FnMut(Option<&Stored>) -> bool,
+    ) -> Result<bool, Error> {
+        if let Some(ghost) = Remarc::ghost_line(self.ghosts.as_slice(), key.hash) {
+            racy::prefetch(ghost);
+        }
+        let (bytes, limit) = (key.bytes.len() + value.len(), self.capacity.max_entry());
+        if bytes > limit || key.bytes.len() > MAX_KEY {
+            let error = check_key(key.bytes).err().unwrap_or(Error::EntryTooLarge { bytes, limit });
+            return Err(self.refuse(home, key, &mut condition, error));
+        }
+        let lifetime = self.expiry.lifetime(key.space, ttl);
+        let write =
+            Write { home, key, value, header: Header::new(&key, value.len(), &lifetime), lifetime };
+        let mut removals = Removals::default();
+        match self.attempt(&write, None, &mut condition, &mut removals) {
+            Attempt::Written if self.listener.is_none() && self.exact.is_none() => {
+                // With no listener it is empty, and dropping it would cost a call.
+                std::mem::forget(removals);
+                Ok(true)
+            }
+            attempt => self.finish(&write, attempt, &mut condition, removals),
+        }
+    }
+
+    #[cold]
+    fn refuse(
+        &self,
+        home: Owner,
+        key: Key,
+        condition: &mut dyn FnMut(Option<&Stored>) -> bool,
+        error: Error,
+    ) -> Error {
+        self.remove_if(home, key, condition);
+        error
+    }
+
+    /// Does what an attempt left undone, with no lock held.
+    #[inline(never)]
+    fn finish(
+        &self,
+        write: &Write,
+        mut attempt: Attempt,
+        condition: &mut dyn FnMut(Option<&Stored>) -> bool,
+        mut removals: Removals,
+    ) -> Result<bool, Error> {
+        let result = loop {
+            let next = match attempt {
+                Attempt::Declined => break Ok(false),
+                Attempt::Written | Attempt::WrittenOwing(..) => {
+                    if let Attempt::WrittenOwing(owner, debt, appends) = attempt {
+                        self.upkeep(owner, debt, appends, &mut removals);
+                    }
+                    if let Some(exact) = &self.exact {
+                        self.track(exact, write.key.hash, write.header, &mut removals);
+                    }
+                    break Ok(true);
+                }
+                Attempt::NeedsRoom(owner, class) => {
+                    self.stage(write, owner, class, condition, &mut removals)
+                }
+                Attempt::NeedsBucket(owner) => self
+                    .with_room(&mut removals, || {
+                        Ok(self.store(owner).index.extend(write.key.hash)?)
+                    })
+                    .map(|()| Attempt::NeedsRoom(owner, None)),
+            };
+            match next {
+                Ok(next) => attempt = next,
+                Err(error) => break Err(self.refuse(write.home, write.key, condition, error)),
+            }
+        };
+        removals.deliver(&self.listener);
+        result
+    }
+
+    /// Makes room while holding nothing, writes the entry there, and only then locks the key.
+    fn stage(
+        &self,
+        write: &Write,
+        owner: Owner,
+        class: Option<(Queue, Score)>,
+        condition: &mut dyn FnMut(Option<&Stored>) -> bool,
+        removals: &mut Removals,
+    ) -> Result<Attempt, Error> {
+        let (lanes, bytes) = (&self.store(owner).lanes, write.header.bytes());
+        let (queue, score) = class.unwrap_or_else(|| self.admit(&mut lanes.lock(), write));
+        let mut room = self
+            .with_room(removals, || self.room_in(lanes.lock(), queue, bytes, Priority::Ordinary))?;
+        let location = room.bump(bytes);
+        let entry = self.create(write, owner, location);
+        match self.attempt(write, Some(Staged { owner, location, score }), condition, removals) {
+            Attempt::Written => Ok(match &mut room {
+                Room::Shared(lane, _) => self.note_append(lane, write, owner, queue, location),
+                Room::Extent(..) => Attempt::WrittenOwing(owner, bytes, 0),
+            }),
+            unpublished => {
+                self.bury(owner, location, &entry);
+                Ok(unpublished)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn attempt(
+        &self,
+        write: &Write,
+        staged: Option<Staged>,
+        condition: &mut (impl FnMut(Option<&Stored>) -> bool + ?Sized),
+        removals: &mut Removals,
+    ) -> Attempt {
+        let Write { home, key, header, .. } = write;
+        let if_absent =
+            || staged.map_or_else(|| self.place_new(*home, key.hash), |staged| staged.owner);
+        let mut locked = self.lock_key(*home, key, if_absent);
+        let owner = locked.owner;
+        let live = locked.entry.as_ref().filter(|entry| self.expiry.is_live(entry));
+        if !condition(live) {
+            return Attempt::Declined;
+        }
+        let cause = if live.is_some() { Cause::Replaced } else { Cause::Expired };
+        let old = locked.entry.zip(locked.slot.location());
+        let rescored = |slot: &Slot| self.remarc.on_hit(Score::from_bits(slot.score()));
+
+        if let (None, Some((mut entry, location))) = (staged, old)
+            && entry.has_room_for(write.value, &write.lifetime)
+        {
+            self.note_write(key);
+            self.note_departure(owner, &entry, cause, removals);
+            self.overwrite(write, owner, location, &mut entry);
+            locked.slot.set_score(rescored(&locked.slot).bits());
+            return Attempt::Written;
+        }
+        if locked.slot.reserve().is_err() {
+            return Attempt::NeedsBucket(owner);
+        }
+        let inherited = old.map(|(_, location)| {
+            (
+                self.heap.page(self.pool(owner).page_of(location)).notes.queue(),
+                rescored(&locked.slot),
+            )
+        });
+        let mut publish = |location, score: Score| {
+            self.note_write(key);
+            locked.slot.set(location, score.bits());
+            let Some((entry, old_location)) = old else {
+                return self.count_entry(owner, key.space, 1);
+            };
+            self.note_departure(owner, &entry, cause, removals);
+            self.bury(owner, old_location, &entry);
+        };
+
+        if let Some(staged) = staged.filter(|staged| staged.owner == owner) {
+            publish(staged.location, staged.score);
+            return Attempt::Written;
+        }
+        let unstaged = staged.is_none() && header.bytes() <= MAX_UNSTAGED;
+        let Some(mut lane) = unstaged.then(|| self.store(owner).lanes.try_lock()).flatten() else {
+            return Attempt::NeedsRoom(owner, inherited);
+        };
+        let (queue, score) = inherited.unwrap_or_else(|| self.admit(&mut lane, write));
+        let Some(location) = lane.bump(queue, header.bytes()) else {
+            return Attempt::NeedsRoom(owner, Some((queue, score)));
+        };
+        self.create(write, owner, location);
+        publish(location, score);
+        drop(locked);
+        self.note_append(&mut lane, write, owner, queue, location)
+    }
+
+    #[inline(always)]
+    fn admit(&self, lane: &mut Lane, write: &Write) -> (Queue, Score) {
+        if self.exact.is_some() {
+            return (Queue::Main, Score::default());
+        }
+        self.remarc.admit(
+            &mut lane.tally,
+            self.ghosts.as_slice(),
+            write.key.hash,
+            write.header.bytes(),
+        )
+    }
+
+    #[inline(always)]
+    fn create(&self, write: &Write, owner: Owner, location: Location) -> Stored<'_> {
+        self.note_deadline(owner, location, write.lifetime.deadline);
+        Stored::create(
+            self.pool(owner).words(location),
+            write.header,
+            &write.key,
+            write.value,
+            &write.lifetime,
+        )
+    }
+
+    #[inline(always)]
+    fn overwrite(&self, write: &Write, owner: Owner, location: Location, entry: &mut Stored) {
+        let shrinkage = racy::words_for(entry.header.value_len()) as i32
+            - racy::words_for(write.value.len()) as i32;
+        entry.overwrite(write.value, &write.lifetime);
+        self.note_deadline(owner, location, write.lifetime.deadline);
+        if shrinkage != 0 {
+            self.add_garbage(
+                self.pool(owner).page_of(location),
+                shrinkage * pagealloc::WORD as i32,
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn note_append(
+        &self,
+        lane: &mut Lane,
+        write: &Write,
+        owner: Owner,
+        queue: Queue,
+        location: Location,
+    ) -> Attempt {
+        self.announce(lane, queue, write.key.hash, location);
+        lane.appends = lane.appends.wrapping_add(1);
+        lane.debt += write.header.bytes();
+        if !lane.appends.is_multiple_of(UPKEEP_APPENDS) && lane.debt < UPKEEP_BYTES {
+            return Attempt::Written;
+        }
+        let debt = std::mem::take(&mut lane.debt);
+        if self.sweep_wanted.load(Relaxed) || self.index_needs_tending(owner, lane.appends) {
+            Attempt::WrittenOwing(owner, debt, lane.appends)
+        } else {
+            Attempt::Written
+        }
+    }
+
+    /// The point, under a key's lock, at which an insert or removal of it takes effect.
+    #[inline(always)]
+    fn note_write(&self, _key: &Key) {}
+
+    /// Counts a locked entry that is about to go, and copies it for the listener.
+    #[inline(always)]
+    pub(super) fn note_departure(
+        &self,
+        owner: Owner,
+        entry: &Stored,
+        cause: Cause,
+        removals: &mut Removals,
+    ) {
+        match cause {
+            Cause::Evicted => _ = self.store(owner).counters.add(Counter::Evictions, 1),
+            Cause::Expired => _ = self.store(owner).counters.add(Counter::Expirations, 1),
+            Cause::Replaced | Cause::Removed => {}
+        }
+        if self.listener.is_some() && entry.header.space() == Space::USER {
+            removals.push(entry.key(), entry.value(), cause);
+        }
+    }
+
+    /// Takes a locked entry out of its index. The caller buries it.
+    #[inline(always)]
+    pub(super) fn unlink(
+        &self,
+        owner: Owner,
+        slot: &mut Slot,
+        entry: &Stored,
+        cause: Cause,
+        removals: &mut Removals,
+    ) {
+        slot.remove();
+        self.count_entry(owner, entry.header.space(), -1);
+        self.note_departure(owner, entry, cause, removals);
+    }
+
+    pub fn remove(&self, home: Owner, key: &[u8], space: Space) -> bool {
+        key.len() <= MAX_KEY
+            && self.remove_if(home, self.key_to_write(home, key, space), |_| true) == Some(true)
+    }
+
+    /// Removes a key if `condition`, run under its lock, accepts its live entry or its absence. Gives
+    /// `None` if it does not, and otherwise whether there was a live entry.
+    #[inline(always)]
+    pub fn remove_if(
+        &self,
+        home: Owner,
+        key: Key,
+        condition: impl FnOnce(Option<&Stored>) -> bool,
+    ) -> Option<bool> {
+        let mut locked = self.lock_key(home, &key, || home);
+        let live = locked.entry.filter(|entry| self.expiry.is_live(entry));
+        if !condition(live.as_ref()) {
+            return None;
+        }
+        self.note_write(&key);
+        if let Some((entry, location)) = locked.entry.zip(locked.slot.location()) {
+            let (cause, mut removals) =
+                (live.map_or(Cause::Expired, |_| Cause::Removed), Removals::default());
+            self.exact.iter().for_each(|exact| exact.forget(key.hash));
+            self.unlink(locked.owner, &mut locked.slot, &entry, cause, &mut removals);
+            self.bury(locked.owner, location, &entry);
+            drop(locked);
+            removals.deliver(&self.listener);
+        }
+        Some(live.is_some())
+    }
+}
+
+#[inline(always)]
+fn check_key(key: &[u8]) -> Result<(), Error> {
+    if key.len() <= MAX_KEY {
+        Ok(())
+    } else {
+        Err(Error::KeyTooLong { bytes: key.len(), limit: MAX_KEY })
+    }
+}

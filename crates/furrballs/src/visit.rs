@@ -1,0 +1,63 @@
+//! Calls that go through every entry.
+
+use crate::engine::{KeyCursor, Stored};
+use crate::{Cache, Value};
+
+/// Copies of a cache's keys and values: see [`Cache::iter`].
+#[derive(Debug)]
+pub struct Iter<'a> {
+    cache: &'a Cache,
+    keys: KeyCursor,
+}
+
+impl Iterator for Iter<'_> {
+    type Item = (Value, Value);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let cache = self.cache;
+        loop {
+            let key = self.keys.next(&cache.engine, cache.space)?;
+            if let Some(value) = cache.engine.peek_value(cache.home(), cache.key(&key)) {
+                return Some((key, value));
+            }
+        }
+    }
+}
+
+impl<'a> IntoIterator for &'a Cache {
+    type Item = (Value, Value);
+    type IntoIter = Iter<'a>;
+
+    fn into_iter(self) -> Iter<'a> {
+        self.iter()
+    }
+}
+
+impl Cache {
+    /// Goes through the entries in no particular order, holding no lock between items.
+    ///
+    /// A key that is present throughout is seen exactly once, and no key is seen twice. One that is
+    /// added or removed meanwhile may or may not be seen. Being seen is not an access.
+    pub fn iter(&self) -> Iter<'_> {
+        Iter { cache: self, keys: KeyCursor::default() }
+    }
+
+    /// Removes the entries for which `keep` returns false. It sees them as [`iter`](Self::iter)
+    /// does; a value that is written after `keep` has judged its key stays.
+    pub fn retain(&self, mut keep: impl FnMut(&[u8], &[u8]) -> bool) {
+        for (key, value) in self.iter().filter(|(key, value)| !keep(key, value)) {
+            let unchanged =
+                |entry: Option<&Stored>| entry.is_some_and(|entry| entry.has_value(&value));
+            self.engine.remove_if(self.home(), self.key(&key), unchanged);
+        }
+    }
+
+    /// Removes every entry that was present when the call began, and returns the memory to the system.
+    pub fn clear(&self) {
+        let mut keys = KeyCursor::default();
+        while let Some(key) = keys.next(&self.engine, self.space) {
+            self.remove(key);
+        }
+        self.engine.tidy();
+    }
+}
