@@ -79,15 +79,17 @@ pub fn bars(path: &Path, panels: &[Panel<String>]) -> Result<()> {
 /// Draws curves over a logarithmic horizontal axis.
 pub fn curves(path: &Path, panels: &[Panel<f64>]) -> Result<()> {
     stack(path, panels, |area, panel| {
-        let xs = || panel.points().map(|point| point.0);
-        let span = xs().fold(f64::MAX, f64::min) / 1.1..xs().fold(1.0, f64::max) * 1.1;
-        let mut chart = frame(area).build_cartesian_2d(span.log_scale(), 0.0..panel.ceiling())?;
+        // The library's logarithmic axis leaves a narrow span without ticks.
+        let xs = || panel.points().map(|point| point.0.log10());
+        let span = xs().fold(f64::MAX, f64::min) - 0.05..xs().fold(0.0, f64::max) + 0.05;
+        let mut chart = frame(area).build_cartesian_2d(span, 0.0..panel.ceiling())?;
         let mut mesh = chart.configure_mesh();
-        mesh.max_light_lines(0).x_label_formatter(&|x| format!("{x:.0}"));
+        mesh.max_light_lines(0).x_label_formatter(&|x| format!("{:.0}", 10f64.powf(*x)));
         mesh.x_desc(&panel.x_label).y_desc(&panel.y_label).draw()?;
         for (rank, (_, points)) in panel.series.iter().enumerate() {
             let stroke = colour(rank).filled().stroke_width(2);
-            chart.draw_series(LineSeries::new(points.iter().copied(), stroke).point_size(3))?;
+            let points = points.iter().map(|&(x, y)| (x.log10(), y));
+            chart.draw_series(LineSeries::new(points, stroke).point_size(3))?;
         }
         Ok(())
     })
