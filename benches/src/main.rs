@@ -1,5 +1,6 @@
 //! Benchmarks and trace replay. `cargo xtask bench` and `cargo xtask sim` run this program.
 
+mod ours;
 mod policies;
 
 use std::process::ExitCode;
@@ -39,7 +40,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let contenders = PEERS;
+    let contenders = [&[ours::DEFAULT, ours::ARC, ours::LRU][..], &PEERS].concat();
     match Command::parse() {
         Command::Bench { options, other: None } => bench::run(&options, &contenders),
         Command::Bench { other: Some(other), .. } => match other {},

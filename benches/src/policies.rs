@@ -4,9 +4,10 @@ use furrballs_harness::sim::{Model, Policy};
 use furrballs_peers::Contender;
 use policy_arc::{Replacer, Rule};
 
-/// The exact algorithms, then every cache under its name in `bench`.
+/// The policies by their own names, then every cache under its name in `bench`.
 pub fn all(contenders: &[Contender]) -> Vec<(&'static str, Policy)> {
     let named = [
+        ("remarc", Policy::Cache(crate::ours::DEFAULT)),
         ("arc", Policy::Exact(|capacity| Box::new(Exact(Replacer::new(Rule::Arc, capacity))))),
         ("lru", Policy::Exact(|capacity| Box::new(Exact(Replacer::new(Rule::Lru, capacity))))),
         ("belady", Policy::Belady),

@@ -1,0 +1,104 @@
+//! Both commands on small inputs. Nothing here depends on how fast a cache is.
+
+mod common;
+
+use common::{rows, run};
+use serde_json::Value;
+use tempfile::tempdir;
+
+const BRIEFLY: &str = "--rounds 1 --duration 0.01";
+
+fn figure(row: &Value, name: &str) -> f64 {
+    row[name].as_f64().unwrap_or_else(|| panic!("no {name} in {row}"))
+}
+
+#[test]
+fn every_cache_hits_when_all_keys_fit() {
+    let folder = tempdir().unwrap();
+    let rows = rows(
+        folder.path(),
+        &format!("bench --cells read-only --keys 5000 --threads 2 --svg a.svg {BRIEFLY}"),
+    );
+    let (mean, caches) = rows.split_last().unwrap();
+    assert_eq!(caches.len(), 6);
+    let chart = std::fs::read_to_string(folder.path().join("a.svg")).unwrap();
+    for row in caches {
+        assert!(figure(row, "hit_percent") > 99.9, "{row}");
+        assert!(chart.contains(row["subject"].as_str().unwrap()));
+    }
+    let best = caches[1..].iter().map(|row| figure(row, "mops")).fold(0.0, f64::max);
+    assert!((figure(mean, "ratio") * best / figure(&caches[0], "mops") - 1.0).abs() < 1e-9);
+}
+
+#[test]
+fn evicting_caches_hold_equally_many() {
+    let arguments =
+        format!("bench --cells cache-aside --keys 100000 --skew 0 --threads 1 {BRIEFLY}");
+    for row in &rows(tempdir().unwrap().path(), &arguments)[..6] {
+        assert!((9400.0..10_600.0).contains(&figure(row, "entries")), "{row}");
+        assert!((6.0..14.0).contains(&figure(row, "hit_percent")), "{row}");
+    }
+}
+
+#[test]
+fn every_other_timed_cell_runs() {
+    let arguments =
+        format!("bench --cells get-many,growth,service,shapes --keys 2000 --threads 2 {BRIEFLY}");
+    let rows = rows(tempdir().unwrap().path(), &arguments);
+    for row in &rows {
+        let expected = match row["cell"].as_str().unwrap() {
+            "miss-heavy" => 3.0..25.0,
+            "load" | "load-async" | "remove-heavy" => 5.0..95.0,
+            _ => 80.0..100.1,
+        };
+        assert!(expected.contains(&figure(row, "hit_percent")), "{row}");
+    }
+    assert_eq!(rows.chunk_by(|a, b| a["cell"] == b["cell"]).count(), 14);
+}
+
+#[test]
+fn a_loop_one_longer_than_the_cache() {
+    let folder = tempdir().unwrap();
+    std::fs::write(folder.path().join("<a&b>"), "a\nb\nc\n".repeat(4)).unwrap();
+    for room in ["--entries 2,3", "--bytes 40,60 --value-size 4"] {
+        let rows =
+            rows(folder.path(), &format!("sim <a&b> --policy lru,belady {room} --svg a.svg"));
+        let hits: Vec<_> = rows.iter().map(|row| figure(row, "hits")).collect();
+        assert_eq!(hits, [0.0, 5.0, 9.0, 9.0]);
+        assert!((figure(&rows[1], "avoided") - 5.0 / 12.0).abs() < 1e-9);
+    }
+    let chart = std::fs::read_to_string(folder.path().join("a.svg")).unwrap();
+    assert!(chart.contains("&lt;a&amp;b&gt;"));
+}
+
+#[test]
+fn the_real_cache_stays_within_its_entries() {
+    let folder = tempdir().unwrap();
+    let trace: String = (0..30_000).map(|key| format!("{key}\n{}\n", key % 10)).collect();
+    std::fs::write(folder.path().join("trace"), trace).unwrap();
+    for row in rows(folder.path(), "sim trace --policy remarc --entries 100,5000") {
+        let entries = figure(&row, "entries");
+        assert!(figure(&row, "most_held") <= entries, "{row}");
+        assert!(figure(&row, "mean_held") >= 0.85 * entries, "{row}");
+        assert!((29_000.0..=30_000.0).contains(&figure(&row, "hits")), "{row}");
+    }
+}
+
+#[test]
+fn bad_arguments_are_explained() {
+    let folder = tempdir().unwrap();
+    std::fs::write(folder.path().join("sized"), "a,1\n").unwrap();
+    for (arguments, message) in [
+        ("bench --subjects redis", "choose among"),
+        ("bench --skew nan", "from 0 to 4"),
+        ("bench --cells load --writes 0.5", "at most 0.00"),
+        ("sim sized --entries 0", "from 1 to"),
+        ("sim sized --entries 1 --policy fifo", "choose among"),
+        ("sim sized --bytes 1MiB --policy belady", "equal sizes"),
+        ("sim absent --entries 1", "cannot read absent"),
+    ] {
+        let output = run(folder.path(), arguments);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(message), "{arguments}: {said}");
+    }
+}
