@@ -52,7 +52,6 @@ impl Cache {
 
     /// A handle whose keys users cannot reach. Its entries never expire, and only eviction and its
     /// own calls see them.
-    #[allow(dead_code)]
     pub(crate) fn private(&self) -> Self {
         Self { space: Space::PRIVATE, ..self.clone() }
     }

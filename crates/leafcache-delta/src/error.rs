@@ -25,6 +25,10 @@ pub enum Error {
         /// The budget that ran out.
         budget: Duration,
     },
+    /// The payload store called back into a mirror during a refresh, as an eviction listener may,
+    /// and that call needed new routes or was itself a `refresh`.
+    #[error("a call from inside a refresh cannot wait for another")]
+    Reentrant,
     /// The primary broke the contract of [`Primary`](crate::Primary).
     #[error("the primary broke the protocol: {0}")]
     Protocol(&'static str),

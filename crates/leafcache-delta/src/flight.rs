@@ -1,5 +1,6 @@
 //! Sharing one call to the primary among its waiters, be they tasks or threads.
 
+use std::cell::Cell;
 use std::future::{Future, poll_fn};
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -17,6 +18,34 @@ use crate::{Error, Fault};
 
 type Call = BoxFuture<'static, Result<(), Fault>>;
 
+thread_local! {
+    static MERGING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Marks this thread as changing a leaf's rows until it is dropped.
+///
+/// The payload store is called meanwhile, and may run a user's eviction listener. If that reads a
+/// mirror, it must not wait for a refresh: the refresh may be the one beneath it on the stack.
+pub(crate) struct Merging {
+    was: bool,
+}
+
+impl Merging {
+    pub(crate) fn enter() -> Self {
+        Self { was: MERGING.replace(true) }
+    }
+
+    pub(crate) fn on_this_thread() -> bool {
+        MERGING.get()
+    }
+}
+
+impl Drop for Merging {
+    fn drop(&mut self) {
+        MERGING.set(self.was);
+    }
+}
+
 /// At most one call in progress. Any waiter drives it, so it outlives the one who began it, and it
 /// is dropped with the last.
 #[derive(Default)]
@@ -29,6 +58,9 @@ impl Flight {
     where
         F: Future<Output = Result<(), Fault>> + Send + 'static,
     {
+        if Merging::on_this_thread() {
+            return Err(Error::Reentrant.into());
+        }
         let call = {
             let mut current = self.0.lock();
             match current.as_ref().and_then(WeakShared::upgrade) {

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 pub(crate) use view::{Version, View};
 
-use crate::flight::{Flight, yield_now};
+use crate::flight::{Flight, Merging, yield_now};
 use crate::primary::DynPrimary;
 use crate::rules::Rule;
 use crate::{Clock, Delta, Fault, Gate, LeafId, LeafRoute, Payloads, Proof, Pull};
@@ -205,7 +205,7 @@ impl<S: Payloads> Leaf<S> {
         answer: Result<Delta, Fault>,
     ) -> Result<Progress, Fault> {
         let Context { payloads, snapshots, .. } = &*self.context;
-        let mut writer = self.cold.writer.lock();
+        let (mut writer, _merging) = (self.cold.writer.lock(), Merging::enter());
         let delta = answer.inspect_err(|_| writer.abandon(payloads))?;
         if writer.next_pull(attempt).0 != *pull {
             return Ok(Progress::DroppedAsIdle);
@@ -244,6 +244,7 @@ impl<S: Payloads> Leaf<S> {
     /// Drops the rows if no read has come for `idle_after`. Never waits for a refresh.
     pub(crate) fn drop_if_idle(&self, now: Duration, idle_after: Duration) {
         let Some(mut writer) = self.cold.writer.try_lock() else { return };
+        let _merging = Merging::enter();
         let mut last_used = self.cold.last_used.lock();
         if self.used.swap(false, Relaxed) {
             *last_used = now;
@@ -257,18 +258,12 @@ impl<S: Payloads> Leaf<S> {
     pub(crate) fn claim(&self) -> &Mutex<Claim> {
         &self.cold.claim
     }
-
-    /// The number of rows and their bytes, if the leaf is loaded.
-    pub(crate) fn size(&self) -> Option<(usize, usize)> {
-        let writer = self.cold.writer.lock();
-        self.view.load().cursor.map(|_| (writer.rows().len(), writer.rows().bytes()))
-    }
 }
 
 impl<S: Payloads> Drop for Leaf<S> {
     /// The store may outlive the leaf. Views are only held through it, so none is in use.
     fn drop(&mut self) {
-        let writer = self.cold.writer.get_mut();
+        let (writer, _merging) = (self.cold.writer.get_mut(), Merging::enter());
         writer.abandon(&self.context.payloads);
         writer.unload(&self.view, &self.context.payloads);
     }

@@ -30,6 +30,8 @@ pub(crate) struct View {
     pub cursor: Option<Cursor>,
     pub ownership: Ownership,
     pub batches: Batches,
+    pub rows: usize,
+    pub row_bytes: usize,
 }
 
 impl View {
@@ -43,6 +45,8 @@ impl View {
             cursor: None,
             ownership: Ownership::default(),
             batches: Batches::default(),
+            rows: 0,
+            row_bytes: 0,
         }
     }
 

@@ -114,10 +114,6 @@ impl Writer {
         (Self { current, cursor: None, partial: None, retired: VecDeque::new() }, view)
     }
 
-    pub(super) fn rows(&self) -> &Rows {
-        &self.current.rows
-    }
-
     pub(super) fn is_loading_snapshot(&self) -> bool {
         matches!(self.partial, Some(Partial { pages: Pages::Snapshot(_), .. }))
     }
@@ -196,6 +192,8 @@ impl Writer {
             cursor: self.cursor,
             ownership: delta.ownership,
             batches: delta.batches,
+            rows: self.current.rows.len(),
+            row_bytes: self.current.rows.bytes(),
         };
         self.publish(view, garbage, replaced, published, payloads);
         Ok(true)

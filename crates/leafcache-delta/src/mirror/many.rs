@@ -13,6 +13,7 @@ use super::Core;
 use super::point::Verdict;
 use super::router::{Call, Routing};
 use super::stats::Event;
+use crate::flight::Merging;
 use crate::leaf::{Demand, Leaf, Need, Version};
 use crate::rules::Rule;
 use crate::{Cursor, Error, Fault, Payloads, Reply};
@@ -100,6 +101,7 @@ impl<S: Payloads> Core<S> {
             };
             match survey {
                 Survey::Unrouted => drop(self.routing().await?),
+                Survey::Stale(_) | Survey::Behind(_) if Merging::on_this_thread() => break,
                 Survey::Stale(leaves) => refresh(leaves).await?,
                 Survey::Behind(_) if rounds == CATCH_UP_ROUNDS => break,
                 Survey::Behind(leaves) => {

@@ -216,10 +216,10 @@ impl<S: Payloads> Mirror<S> {
         };
         let routing = routing.load();
         let leaves = routing.iter().flat_map(|routing| &routing.leaves);
-        for (rows, bytes) in leaves.filter_map(|leaf| leaf.size()) {
-            stats.leaves += 1;
-            stats.rows += rows as u64;
-            stats.row_bytes += bytes as u64;
+        for view in leaves.map(|leaf| leaf.view.load()) {
+            stats.leaves += u64::from(view.cursor.is_some());
+            stats.rows += view.rows as u64;
+            stats.row_bytes += view.row_bytes as u64;
         }
         stats
     }

@@ -9,6 +9,7 @@ use super::Core;
 use super::router::Call;
 use super::stats::Event;
 use crate::clock::unix_nanos;
+use crate::flight::Merging;
 use crate::leaf::{Demand, Leaf, Need, Tick, View};
 use crate::rules::Rule;
 use crate::{Cursor, Error, Fault, PayloadId, Payloads};
@@ -109,6 +110,9 @@ impl<S: Payloads> Core<S> {
     ) -> Result<Option<Found<R>>, Error> {
         let mut call = Call::begin(self, window);
         loop {
+            if matches!(detour, Detour::Refresh(..)) && Merging::on_this_thread() {
+                detour = Detour::Delegate(None);
+            }
             let step = match detour {
                 Detour::Route => self.routing().await.map(drop),
                 Detour::Refresh(leaf, need) => leaf.refresh(need).await,

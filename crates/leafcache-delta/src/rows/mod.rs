@@ -37,6 +37,7 @@ pub(crate) struct Rows {
     spare: std::ops::Range<usize>,
     /// Reusable records, by their size in words.
     free: foldhash::HashMap<usize, Vec<Location>>,
+    free_capacity: usize,
 }
 
 const MIN_CHUNK_WORDS: usize = 32;
@@ -60,6 +61,7 @@ impl Rows {
             chunk_words: 0,
             spare: 0..0,
             free: Default::default(),
+            free_capacity: 0,
         }
     }
 
@@ -73,8 +75,7 @@ impl Rows {
 
     /// All the memory of the rows, keys included.
     pub(crate) fn bytes(&self) -> usize {
-        let free: usize = self.free.values().map(Vec::capacity).sum();
-        self.table.bytes() + self.chunk_words * 8 + free * size_of::<Location>()
+        self.table.bytes() + self.chunk_words * 8 + self.free_capacity * size_of::<Location>()
     }
 
     /// Checks that `put` can take all of `keys`, so that a delta never stops half-way.
@@ -130,7 +131,10 @@ impl Rows {
     /// Makes the space of replaced versions available again.
     pub(crate) fn recycle(&mut self, records: impl IntoIterator<Item = Location>) {
         for location in records {
-            self.free.entry(self.table.record(location).words()).or_default().push(location);
+            let free = self.free.entry(self.table.record(location).words()).or_default();
+            self.free_capacity -= free.capacity();
+            free.push(location);
+            self.free_capacity += free.capacity();
         }
     }
 
