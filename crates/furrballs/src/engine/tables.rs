@@ -78,13 +78,19 @@ impl Engine {
     }
 
     /// A change of size scrambles the ghosts, so it waits until they are well off.
+    /// They appear as the cache nears full, so that the first victims are remembered too.
     fn size_ghosts(&self) -> Result<(), NoRoom> {
-        if self.exact.is_some() || !self.evicting.load(Relaxed) {
+        let (fullness, evicting) = (
+            self.budget().in_use() as f64 / self.budget().limit() as f64,
+            self.evicting.load(Relaxed),
+        );
+        if self.exact.is_some() || !(evicting || fullness > 0.875) {
             return Ok(());
         }
+        let expected = self.entries() as f64 / if evicting { 1.0 } else { fullness };
         let page = os_page_bytes() / WORD;
         let (ideal, mut goal) =
-            (Remarc::ghost_words(self.entries()), self.ghost_goal.load(Relaxed));
+            (Remarc::ghost_words(expected as usize), self.ghost_goal.load(Relaxed));
         if goal == 0 || ideal.abs_diff(goal) > (goal / 4).max(page) {
             goal = ((ideal + page / 2) / page)
                 .max(1)
