@@ -49,6 +49,7 @@ pub struct Builder {
     pub(crate) annex: bool,
     pub(crate) time_to_live: Duration,
     pub(crate) time_to_idle: Duration,
+    pub(crate) refresh_ahead: Option<Duration>,
     pub(crate) clock: Clock,
     pub(crate) listener: Option<Listener>,
     pub(crate) seed: Option<u64>,
@@ -70,6 +71,7 @@ impl Builder {
             annex: true,
             time_to_live: Duration::MAX,
             time_to_idle: Duration::MAX,
+            refresh_ahead: None,
             clock: Clock::System,
             listener: None,
             seed: None,
@@ -124,6 +126,13 @@ impl Builder {
     /// for ever. So that hot reads need not write, an entry can expire early by 1/512 of this.
     pub fn time_to_idle(self, time_to_idle: Duration) -> Self {
         Self { time_to_idle, ..self }
+    }
+
+    /// Makes [`Cache::get_or_insert_with`] and its kin reload an entry once no more than `span` of its
+    /// time to live is left. One caller reloads while the others get the current value, as it does
+    /// too if its loader fails. Keep `span` well under the time to live, or every call reloads.
+    pub fn refresh_ahead(self, span: Duration) -> Self {
+        Self { refresh_ahead: Some(span), ..self }
     }
 
     /// Replaces the system's clock, for tests.

@@ -32,6 +32,9 @@ pub enum Error {
         /// The largest entry.
         limit: usize,
     },
+    /// A typed key or value could not be encoded or decoded.
+    #[error("a key or value could not be encoded or decoded: {0}")]
+    Codec(crate::CodecError),
     /// The topology has no such node.
     #[error("the topology has no node {0}")]
     NoSuchNode(NodeId),

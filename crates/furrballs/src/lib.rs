@@ -27,9 +27,14 @@ mod cache;
 mod clock;
 mod engine;
 mod error;
+#[cfg(feature = "metrics")]
+mod export;
+mod load;
 pub mod mirror;
 mod removal;
 mod stats;
+mod typed;
+mod update;
 mod value;
 mod visit;
 
@@ -41,5 +46,9 @@ pub use mirror::Mirror;
 pub use removal::Cause;
 pub use stats::{NodeStats, Stats};
 pub use topology::{NodeId, Topology};
+#[cfg(feature = "serde")]
+pub use typed::Serde;
+pub use typed::{Codec, CodecError, Plain, TypedCache};
+pub use update::Update;
 pub use value::Value;
 pub use visit::Iter;

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 
-const INLINE: usize = 112;
+pub(crate) const INLINE: usize = 112;
 
 /// A copy of some bytes from the cache. It may be held for ever, and never delays eviction.
 ///

@@ -1,6 +1,7 @@
 //! Calls that go through every entry.
 
-use crate::engine::{KeyCursor, Stored};
+use crate::engine::KeyCursor;
+use crate::update::holds;
 use crate::{Cache, Value};
 
 /// Copies of a cache's keys and values: see [`Cache::iter`].
@@ -46,14 +47,14 @@ impl Cache {
     /// does; a value that is written after `keep` has judged its key stays.
     pub fn retain(&self, mut keep: impl FnMut(&[u8], &[u8]) -> bool) {
         for (key, value) in self.iter().filter(|(key, value)| !keep(key, value)) {
-            let unchanged =
-                |entry: Option<&Stored>| entry.is_some_and(|entry| entry.has_value(&value));
-            self.engine.remove_if(self.home(), self.key(&key), unchanged);
+            self.engine.remove_if(self.home(), self.key(&key), holds(Some(&value)));
         }
     }
 
     /// Removes every entry that was present when the call began, and returns the memory to the system.
+    /// Loads that are in progress store nothing.
     pub fn clear(&self) {
+        self.engine.loads.detach_all();
         let mut keys = KeyCursor::default();
         while let Some(key) = keys.next(&self.engine, self.space) {
             self.remove(key);

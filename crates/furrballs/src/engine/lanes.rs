@@ -71,7 +71,7 @@ impl<T> Lanes<T> {
 
 /// Spins briefly and then yields, since the holder may be waiting for a core.
 #[inline]
-fn wait<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn wait<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     let backoff = Backoff::new();
     loop {
         if let Some(success) = attempt() {

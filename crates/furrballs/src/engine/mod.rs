@@ -30,6 +30,7 @@ mod write;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use cmap_seqlock::Index;
 use crossbeam_utils::CachePadded;
@@ -46,11 +47,13 @@ use self::key::Hasher;
 pub(crate) use self::key::{Key, Space};
 pub(crate) use self::keys::KeyCursor;
 use self::lanes::Lanes;
+pub(crate) use self::lanes::wait;
 use self::pages::Lane;
 use self::queues::{Notes, Queues};
 pub(crate) use self::record::Stored;
 use self::remote::{NodeFilter, Numa};
 use self::sweep::Job;
+use crate::load::Loads;
 use crate::removal::Listener;
 use crate::{Builder, Error};
 
@@ -70,6 +73,8 @@ pub(crate) struct Engine {
     pub hasher: Hasher,
     pub homes: Homes,
     pub expiry: Expiry,
+    pub loads: Loads,
+    pub refresh_ahead: Option<Duration>,
     stores: Box<[Store]>,
     heap: Heap,
     capacity: Capacity,
@@ -118,6 +123,8 @@ impl Engine {
         let engine = Self {
             hasher: Hasher::new(&settings),
             expiry: Expiry::new(&settings),
+            loads: Loads::new(settings.capacity, cpus),
+            refresh_ahead: settings.refresh_ahead,
             stores: homes.all().zip(&bindings).map(store).collect::<Result<_, Error>>()?,
             numa: Numa::new(&settings, &homes, &budget, max_limit)?,
             exact: Exact::new(settings.policy, &budget, max_limit, cpus)?,
@@ -148,6 +155,7 @@ impl Engine {
             + size_of::<Remarc>()
             + self.stores.iter().map(store).sum::<usize>()
             + self.sweepers.bytes()
+            + self.loads.bytes()
             + self.numa.as_ref().map_or(0, |numa| numa.fixed_bytes())
             + self.exact.as_ref().map_or(0, |exact| exact.fixed_bytes())
     }

@@ -347,7 +347,9 @@ impl Engine {
 
     /// The point, under a key's lock, at which an insert or removal of it takes effect.
     #[inline(always)]
-    fn note_write(&self, _key: &Key) {}
+    fn note_write(&self, key: &Key) {
+        self.loads.note_write(key.hash);
+    }
 
     /// Counts a locked entry that is about to go, and copies it for the listener.
     #[inline(always)]

@@ -1,0 +1,51 @@
+//! Statistics for the `metrics` crate.
+
+use metrics::{counter, gauge};
+
+use crate::Cache;
+
+impl Cache {
+    /// Hands the current [`stats`](Self::stats) to the installed `metrics` recorder, with the label
+    /// `cache` set to `name`. Call it before each scrape or from a timer; reads and writes never
+    /// touch the recorder.
+    ///
+    /// | Name | Kind |
+    /// |---|---|
+    /// | `furrballs_{hits, misses, evictions, expirations}_total` | counter |
+    /// | `furrballs_{remote_hits, directed_hits, migrations}_total` | counter |
+    /// | `furrballs_entries`, `furrballs_{capacity, garbage}_bytes` | gauge |
+    /// | `furrballs_resident_bytes`, by `part`: pages, index, policy, numa, bookkeeping, spare | gauge |
+    pub fn record_metrics(&self, name: &str) {
+        let (stats, cache) = (self.stats(), ("cache", name.to_owned()));
+        let labels = [cache.clone()];
+        for (metric, count) in [
+            ("furrballs_hits_total", stats.hits),
+            ("furrballs_misses_total", stats.misses),
+            ("furrballs_evictions_total", stats.evictions),
+            ("furrballs_expirations_total", stats.expirations),
+            ("furrballs_remote_hits_total", stats.remote_hits),
+            ("furrballs_directed_hits_total", stats.directed_hits),
+            ("furrballs_migrations_total", stats.migrations),
+        ] {
+            counter!(metric, &labels).absolute(count);
+        }
+        for (metric, level) in [
+            ("furrballs_entries", stats.entries),
+            ("furrballs_capacity_bytes", stats.capacity_bytes),
+            ("furrballs_garbage_bytes", stats.garbage_bytes),
+        ] {
+            gauge!(metric, &labels).set(level as f64);
+        }
+        for (part, bytes) in [
+            ("pages", stats.page_bytes),
+            ("index", stats.index_bytes),
+            ("policy", stats.policy_bytes),
+            ("numa", stats.numa_bytes),
+            ("bookkeeping", stats.bookkeeping_bytes),
+            ("spare", stats.spare_bytes),
+        ] {
+            let labels = [cache.clone(), ("part", part.to_owned())];
+            gauge!("furrballs_resident_bytes", &labels).set(bytes as f64);
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! How types become bytes.
+
+use std::borrow::Borrow;
+use std::marker::PhantomData;
+
+use bytemuck::{AnyBitPattern, NoUninit};
+
+/// Why a key or value could not be encoded or decoded.
+pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A way to keep a type in a [`TypedCache`](crate::TypedCache).
+///
+/// Numbers, `bool`, `char`, `String`, `Vec<u8>` and `[u8; N]` are their own codecs. Other types
+/// use [`Plain`], `Serde` (with the feature `serde`), or a codec of your own. Keys are compared as
+/// bytes, so equal keys must encode alike.
+pub trait Codec {
+    /// What reads return, such as `String`.
+    type Owned: Borrow<Self::Borrowed>;
+    /// What writes and look-ups take, such as `str`.
+    type Borrowed: ?Sized;
+
+    /// The bytes of a value, which may be borrowed from it.
+    ///
+    /// # Errors
+    ///
+    /// If the value has no encoding.
+    fn encode(value: &Self::Borrowed) -> Result<impl AsRef<[u8]>, CodecError>;
+
+    /// The value that some bytes stand for. They may have any alignment.
+    ///
+    /// # Errors
+    ///
+    /// If the bytes are not an encoding.
+    fn decode(bytes: &[u8]) -> Result<Self::Owned, CodecError>;
+}
+
+/// The codec that keeps a plain-data type as it lies in memory. Derive `bytemuck::Pod` for it.
+#[derive(Debug)]
+pub struct Plain<T>(PhantomData<T>);
+
+impl<T: NoUninit + AnyBitPattern> Codec for Plain<T> {
+    type Owned = T;
+    type Borrowed = T;
+
+    #[inline(always)]
+    fn encode(value: &T) -> Result<impl AsRef<[u8]>, CodecError> {
+        Ok(bytemuck::bytes_of(value))
+    }
+
+    #[inline(always)]
+    fn decode(bytes: &[u8]) -> Result<T, CodecError> {
+        read_plain(bytes)
+    }
+}
+
+#[inline(always)]
+fn read_plain<T: bytemuck::CheckedBitPattern>(bytes: &[u8]) -> Result<T, CodecError> {
+    bytemuck::checked::try_pod_read_unaligned(bytes).map_err(|_| not_a::<T>(bytes.len()))
+}
+
+#[cold]
+fn not_a<T>(len: usize) -> CodecError {
+    format!("these {len} bytes are not a `{}`", std::any::type_name::<T>()).into()
+}
+
+macro_rules! plain_codecs {
+    ($($plain:ty),*) => {$(
+        impl Codec for $plain {
+            type Owned = Self;
+            type Borrowed = Self;
+
+            #[inline(always)]
+            fn encode(value: &Self) -> Result<impl AsRef<[u8]>, CodecError> {
+                Ok(bytemuck::bytes_of(value))
+            }
+
+            #[inline(always)]
+            fn decode(bytes: &[u8]) -> Result<Self, CodecError> {
+                read_plain(bytes)
+            }
+        }
+    )*};
+}
+
+plain_codecs!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
+plain_codecs!(f32, f64, bool, char, ());
+
+impl Codec for String {
+    type Owned = Self;
+    type Borrowed = str;
+
+    #[inline(always)]
+    fn encode(value: &str) -> Result<impl AsRef<[u8]>, CodecError> {
+        Ok(value)
+    }
+
+    #[inline]
+    fn decode(bytes: &[u8]) -> Result<Self, CodecError> {
+        Ok(str::from_utf8(bytes)?.to_owned())
+    }
+}
+
+impl Codec for Vec<u8> {
+    type Owned = Self;
+    type Borrowed = [u8];
+
+    #[inline(always)]
+    fn encode(value: &[u8]) -> Result<impl AsRef<[u8]>, CodecError> {
+        Ok(value)
+    }
+
+    #[inline]
+    fn decode(bytes: &[u8]) -> Result<Self, CodecError> {
+        Ok(bytes.to_vec())
+    }
+}
+
+impl<const N: usize> Codec for [u8; N] {
+    type Owned = Self;
+    type Borrowed = Self;
+
+    #[inline(always)]
+    fn encode(value: &Self) -> Result<impl AsRef<[u8]>, CodecError> {
+        Ok(value)
+    }
+
+    #[inline(always)]
+    fn decode(bytes: &[u8]) -> Result<Self, CodecError> {
+        bytes.try_into().map_err(|_| not_a::<Self>(bytes.len()))
+    }
+}
+
+/// The codec for any serde type, in [postcard]'s format.
+///
+/// That format names no fields, so it cannot carry a type that needs them or leaves some out:
+/// `flatten`, `untagged`, `tag`, `skip_serializing_if` or `serde_json::Value`. A key must not
+/// contain a `HashMap` or `HashSet`, whose order varies.
+#[cfg(feature = "serde")]
+#[derive(Debug)]
+pub struct Serde<T>(PhantomData<T>);
+
+#[cfg(feature = "serde")]
+impl<T: serde::Serialize + serde::de::DeserializeOwned> Codec for Serde<T> {
+    type Owned = T;
+    type Borrowed = T;
+
+    #[inline]
+    fn encode(value: &T) -> Result<impl AsRef<[u8]>, CodecError> {
+        Ok(match postcard::to_slice(value, &mut [0; crate::value::INLINE]) {
+            Err(postcard::Error::SerializeBufferFull) => postcard::to_stdvec(value)?.into(),
+            short => crate::Value::from(&*short?),
+        })
+    }
+
+    #[inline]
+    fn decode(bytes: &[u8]) -> Result<T, CodecError> {
+        match postcard::take_from_bytes(bytes)? {
+            (value, []) => Ok(value),
+            _ => Err(not_a::<T>(bytes.len())),
+        }
+    }
+}
