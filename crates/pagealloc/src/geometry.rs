@@ -22,7 +22,7 @@ pub fn page_bytes(limit: usize) -> usize {
 /// The fixed layout of each pool.
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
-    max_limit: usize,
+    pub max_limit: usize,
     /// The address space of each shared page, of which a prefix is resident.
     pub stride: usize,
     /// The base-2 logarithm of a granule, the alignment of records, in bytes.

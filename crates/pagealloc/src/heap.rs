@@ -1,6 +1,6 @@
 //! The life of a page: opened, filled, sealed, freed, and reused or returned to the system.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize, fence};
 use std::sync::{Arc, Mutex};
 
@@ -30,6 +30,8 @@ struct Free {
     lists: Box<[[FreeLists; PageId::CLASSES]]>,
     /// Freed while pinned. There are no more of these than pins.
     parked: Vec<PageId>,
+    /// The spare pages that were ever taken. Each counts as `Heap::settled` once it has no memory to spare.
+    taken: usize,
 }
 
 /// Pages on one or more nodes, drawn from one budget. `M` is the user's notes on each page.
@@ -44,6 +46,7 @@ pub struct Heap<M> {
     pins: Pins,
     budget: Arc<Budget>,
     free: Mutex<Free>,
+    settled: AtomicUsize,
     generations: AtomicU32,
     bookkeeping: AtomicUsize,
 }
@@ -73,9 +76,9 @@ impl<M: Default> Heap<M> {
         let bookkeeping =
             size_of_val(&*pools) + size_of_val(&*lists) + regions + pins.slots() * 128;
         budget.charge(bookkeeping)?;
-        let free = Mutex::new(Free { lists, parked: Vec::new() });
-        let (generations, bookkeeping) = (0.into(), bookkeeping.into());
-        Ok(Self { pools, geometry, pins, budget, free, generations, bookkeeping })
+        let free = Mutex::new(Free { lists, parked: Vec::new(), taken: 0 });
+        let (settled, generations, bookkeeping) = (0.into(), 0.into(), bookkeeping.into());
+        Ok(Self { pools, geometry, pins, budget, free, settled, generations, bookkeeping })
     }
 
     /// The budget that the heap draws on.
@@ -98,7 +101,7 @@ impl<M: Default> Heap<M> {
 
     /// The size of an ordinary page under the current limit.
     pub fn page_bytes(&self) -> usize {
-        whole_os_pages(geometry::page_bytes(self.budget.limit()).min(self.geometry.stride))
+        whole_os_pages(geometry::page_bytes(self.budget.limit().min(self.geometry.max_limit)))
             .max(self.granule())
     }
 
@@ -122,7 +125,7 @@ impl<M: Default> Heap<M> {
     /// The memory that [`open`](Self::open) needs for a record of `bytes`.
     pub fn cost_of_opening(&self, bytes: usize) -> usize {
         if bytes > self.max_shared() {
-            return whole_os_pages(bytes);
+            return whole_os_pages(bytes.min(isize::MAX as usize));
         }
         self.whole_units(bytes).max(self.page_bytes())
     }
@@ -138,17 +141,26 @@ impl<M: Default> Heap<M> {
         let wanted = self.cost_of_opening(bytes);
         self.budget.claim(wanted, priority)?;
         let class = self.geometry.class_of(bytes);
-        let id = self.take(pool, class).inspect_err(|_| self.budget.unclaim(wanted))?;
+        let (id, was_spare) =
+            self.take(pool, class).inspect_err(|_| self.budget.unclaim(wanted))?;
         let page = self.page(id);
 
         // Reusing a somewhat larger page as it is saves a system call now and faults later.
         let tolerated = if id.is_extent() { wanted + wanted / 16 } else { 4 * wanted };
         let as_it_is = (wanted..=tolerated).contains(&page.bytes())
             && self.budget.claim(page.bytes() - wanted, priority).is_ok();
-        if !as_it_is && let Err(no_room) = self.set_resident(id, wanted) {
+        if !as_it_is && page.bytes() > wanted {
+            self.trim(id, wanted);
+        }
+        if was_spare {
+            self.note_settled();
+        }
+        if page.bytes() < wanted
+            && let Err(error) = self.lengthen(id, wanted)
+        {
             self.shelve(&mut lock(&self.free), id);
             self.budget.unclaim(wanted);
-            return Err(no_room.into());
+            return Err(error);
         }
         let generation = self.generations.fetch_add(1, Relaxed).wrapping_add(1).max(1);
         // Pairs with the acquire in `Page::generation`.
@@ -172,7 +184,7 @@ impl<M: Default> Heap<M> {
             && !page.id.is_extent()
             && wanted <= self.geometry.stride.min(self.budget.limit() / 32)
             && self.budget.claim(wanted - page.bytes, priority).is_ok()
-            && (self.set_resident(page.id, wanted))
+            && (self.lengthen(page.id, wanted))
                 .inspect_err(|_| self.budget.unclaim(wanted - page.bytes))
                 .is_ok();
         if stretched {
@@ -199,7 +211,7 @@ impl<M: Default> Heap<M> {
         if self.page(id).generation.swap(0, Relaxed) == 0 {
             return;
         }
-        // Pairs with the fence of a reader that checks the generation: see `Page::generation`.
+        // Pairs with the fence of a reader that checks the generation and has seen the page zeroed.
         fence(Release);
         lock(&self.free).parked.push(id);
         self.unpark();
@@ -231,41 +243,69 @@ impl<M: Default> Heap<M> {
 
     /// Returns one spare page to the system, and says whether there was one.
     pub fn release_spare(&self) -> bool {
+        self.unpark();
         let mut free = lock(&self.free);
         let spare =
             free.lists.iter_mut().flatten().rev().find_map(|lists| self.pop(&mut lists.spare));
-        drop(free);
         let Some(id) = spare else { return false };
+        free.taken += 1;
+        drop(free);
         self.trim(id, 0);
+        self.note_settled();
         self.shelve(&mut lock(&self.free), id);
         true
     }
 
-    /// Takes a free page of a class, a resident one if possible.
-    fn take(&self, pool: PoolId, class: usize) -> Result<PageId, Error> {
+    /// Runs an allocation from the heap's budget, at the expense of spare pages if need be. It waits
+    /// for any that other threads are returning, so spare memory is never the reason that it fails.
+    fn with_spares<T>(&self, mut allocate: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
         loop {
-            let mut free = lock(&self.free);
-            let lists = &mut free.lists[pool.index()][class];
-            if let Some(id) = self.pop(&mut lists.spare).or_else(|| self.pop(&mut lists.vacant)) {
-                return Ok(id);
-            }
-            match self.take_fresh(&mut free, pool, class) {
-                Err(Error::NoRoom(no_room)) => {
-                    drop(free);
-                    if !self.release_spare() {
-                        return Err(no_room.into());
-                    }
+            // Pairs with the release in `note_settled`.
+            let settled = self.settled.load(Acquire);
+            match allocate() {
+                Err(Error::NoRoom(_)) if self.release_spare() => {}
+                Err(Error::NoRoom(_)) if lock(&self.free).taken != settled => {
+                    std::thread::yield_now()
                 }
-                taken => return taken,
+                result => return result,
             }
         }
     }
 
-    fn take_fresh(&self, free: &mut Free, pool: PoolId, class: usize) -> Result<PageId, Error> {
+    fn note_settled(&self) {
+        // Pairs with the acquire in `with_spares`, which then sees the memory back in the budget.
+        self.settled.fetch_add(1, Release);
+    }
+
+    /// Takes a free page of a class, and says whether it was a spare one, as is preferred.
+    fn take(&self, pool: PoolId, class: usize) -> Result<(PageId, bool), Error> {
+        let taken = self.with_spares(|| {
+            let mut free = lock(&self.free);
+            let lists = &mut free.lists[pool.index()][class];
+            if let Some(id) = self.pop(&mut lists.spare) {
+                free.taken += 1;
+                return Ok(Some((id, true)));
+            }
+            let id = match self.pop(&mut lists.vacant) {
+                None => self.take_fresh(&mut free, pool, class)?,
+                vacant => vacant,
+            };
+            Ok(id.map(|id| (id, false)))
+        })?;
+        Ok(taken.ok_or(NoRoom { bytes: self.geometry.stride_of(class) })?)
+    }
+
+    /// `None` if the class has no more address space.
+    fn take_fresh(
+        &self,
+        free: &mut Free,
+        pool: PoolId,
+        class: usize,
+    ) -> Result<Option<PageId>, Error> {
         let region = self.region(pool, class)?;
         let slot = free.lists[pool.index()][class].fresh as usize;
         if slot == region.slots {
-            return Err(NoRoom { bytes: region.stride }.into());
+            return Ok(None);
         }
         self.prepare(region, slot)?;
 
@@ -289,7 +329,7 @@ impl<M: Default> Heap<M> {
             }
         }
         free.lists[pool.index()][class].fresh += if huge { unit as u32 } else { 1 };
-        Ok(PageId::new(pool, class, slot))
+        Ok(Some(PageId::new(pool, class, slot)))
     }
 
     /// The region of a class, mapped now if need be. The caller holds the free lists.
@@ -316,18 +356,10 @@ impl<M: Default> Heap<M> {
         Ok(())
     }
 
-    /// Changes how much of a page is resident, at the expense of spare pages if need be.
-    fn set_resident(&self, id: PageId, bytes: usize) -> Result<(), NoRoom> {
+    /// Makes more of a page resident.
+    fn lengthen(&self, id: PageId, bytes: usize) -> Result<(), Error> {
         let before = self.page(id).bytes();
-        if bytes <= before {
-            self.trim(id, bytes);
-            return Ok(());
-        }
-        while let Err(no_room) = self.budget.commit(bytes - before) {
-            if !self.release_spare() {
-                return Err(no_room);
-            }
-        }
+        self.with_spares(|| Ok(self.budget.commit(bytes - before)?))?;
         let (region, start) = self.address_of(id);
         region.mapping.populate(start + before..start + bytes);
         self.page(id).resident.store(bytes as u32, Relaxed);

@@ -33,7 +33,7 @@ impl<M> Page<M> {
     /// The current use of the page, or `None` while it is free.
     ///
     /// Words that are read between two calls with the same answer, the second after an acquire
-    /// fence, belong to that use: this pairs with the release fence in `Heap::free`.
+    /// fence, belong to that use, provided that writers put a release fence before each new record.
     #[inline]
     pub fn generation(&self) -> Option<Generation> {
         let bits = self.generation.load(Acquire);

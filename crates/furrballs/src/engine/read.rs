@@ -210,7 +210,7 @@ impl Engine {
         let page = pool.page(pool.page_of(seen.location))?;
         let generation = page.generation().filter(|_| seen.is_current())?;
         let value = seen.entry.value();
-        // Pairs with the fence in `Heap::free`.
+        // Pairs with the fences in `Stored::create` and `Heap::free`.
         fence(Acquire);
         (page.generation() == Some(generation)).then_some(value)
     }
