@@ -14,7 +14,7 @@ use crate::{Budget, Error, NoRoom, WORD, lock};
 ///
 /// It never moves, and a slice taken before it shrank stays valid. Words beyond the length read as
 /// zero unless they were written through such a slice; those writes are resident but not charged
-/// until the array next shrinks or grows over them.
+/// until the array grows over them again.
 ///
 /// ```
 /// use std::sync::atomic::Ordering::Relaxed;
@@ -72,6 +72,8 @@ impl Words {
         let mut charged = lock(&self.charged);
         let end = self.end_of(words)?;
         if end < charged.end {
+            // First, or other threads would go on writing what is being released, and fault it back in.
+            self.len.store(words, Relaxed);
             let kept = charged.start.min(end)..end;
             self.mapping.release(end..charged.end);
             self.budget.refund(charged.len() - kept.len());
@@ -79,8 +81,8 @@ impl Words {
         } else {
             self.budget.charge(end - charged.end)?;
             charged.end = end;
+            self.len.store(words, Relaxed);
         }
-        self.len.store(words, Relaxed);
         Ok(())
     }
 
@@ -91,7 +93,7 @@ impl Words {
         let needed = self.end_of(words)?;
         if needed > charged.end {
             let whole = needed.next_multiple_of(HUGE_PAGE);
-            let huge = whole <= self.end_of(planned)?
+            let huge = whole <= self.end_of(planned.min(self.reserved().len()))?
                 && whole - HUGE_PAGE >= charged.end
                 && self.budget.charge(whole - charged.end).is_ok();
             if !huge {
