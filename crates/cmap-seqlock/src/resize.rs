@@ -1,5 +1,7 @@
 //! Moving every home to a table of another size, a few at a time.
 
+use std::ops::DerefMut;
+use std::sync::TryLockError;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use pagealloc::{Location, NoRoom, WORD, os_page_bytes};
@@ -30,6 +32,7 @@ struct Moving {
     bucket: usize,
     slot: Slot,
     location: Location,
+    hash: u64,
 }
 
 /// Scratch space, and the right to change the tables' sizes.
@@ -48,7 +51,7 @@ impl<S: Summary> Index<S> {
     /// Starts a resize to `homes` home buckets, or as near as the address space allows, unless one
     /// is in progress. [`step`](Self::step) carries it out.
     pub fn begin_resize(&self, homes: usize) {
-        let Ok(_resizer) = self.resizer.try_lock() else { return };
+        let Some(_resizer) = self.resizer(false) else { return };
         let (geometry, homes) = (self.geometry(), homes.clamp(1, self.max_homes));
         if !geometry.is_resizing() && homes != geometry.homes() {
             // Both pair with the acquires in `route`.
@@ -62,8 +65,9 @@ impl<S: Summary> Index<S> {
     ///
     /// The caller must hold no [`Entry`].
     pub fn step(&self, records: &impl Records, wait: bool) -> Result<(), NoRoom> {
-        let resizer = if wait { self.resizer.lock().ok() } else { self.resizer.try_lock().ok() };
-        let (Some(mut resizer), geometry) = (resizer, self.geometry()) else { return Ok(()) };
+        let (Some(mut resizer), geometry) = (self.resizer(wait), self.geometry()) else {
+            return Ok(());
+        };
         if !geometry.is_resizing() {
             return Ok(());
         }
@@ -87,13 +91,22 @@ impl<S: Summary> Index<S> {
 
     /// Adds an overflow bucket to the table of a hash that was [`Full`](crate::Full).
     pub fn extend(&self, hash: u64) -> Result<(), NoRoom> {
-        let _resizer = self.resizer.lock();
+        let _resizer = self.resizer(true);
         let route = self.route(hash);
         let usable = route.table.usable.load(Relaxed) + 1;
         route.table.commit(usable, 0, route.homes)?;
         // Pairs with the acquire in `Entry::reserve`.
         route.table.usable.store(usable, Release);
         Ok(())
+    }
+
+    /// Poison means nothing here, because a step calls [`Records`] before it moves anything.
+    fn resizer(&self, wait: bool) -> Option<impl DerefMut<Target = Resizer>> {
+        match if wait { self.resizer.lock().map_err(Into::into) } else { self.resizer.try_lock() } {
+            Ok(resizer) => Some(resizer),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     fn move_homes(
@@ -117,15 +130,15 @@ impl<S: Summary> Index<S> {
             for slot in holder.occupied() {
                 let location = holder.bucket.location(slot);
                 records.prefetch(location);
-                resizer.moving.push(Moving { bucket, slot, location });
+                resizer.moving.push(Moving { bucket, slot, location, hash: 0 });
             }
         }
+        resizer.moving.iter_mut().for_each(|moving| moving.hash = records.hash(moving.location));
         // Other writers stay below `usable`, so the step cannot run out of slots half way.
         let end = usable + resizer.moving.len().div_ceil(SLOTS);
         new.commit(end, needed_homes, new_homes)?;
 
-        for &Moving { bucket, slot, location } in &resizer.moving {
-            let hash = records.hash(location);
+        for &Moving { bucket, slot, location, hash } in &resizer.moving {
             if home_among(geometry.homes(), hash) >= homes.end {
                 continue;
             }
