@@ -1,0 +1,96 @@
+//! The map against the standard one, and under many threads.
+#![cfg(not(loom))]
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use bytemuck::Pod;
+use cmap_seqlock::{Error, Map};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+/// Each step inserts a run of keys with a value, or removes the run.
+fn check<K: Pod, V: Pod + PartialEq + Debug>(
+    steps: &[(u16, u16, Option<u8>)],
+    key: fn(u16) -> K,
+    value: fn(u8) -> V,
+) {
+    let (map, mut model) = (Map::new(5000).unwrap(), HashMap::new());
+    let bytes = |key: K| bytemuck::bytes_of(&key).to_vec();
+    for &(start, len, written) in steps {
+        for key in (start..start + len).map(key) {
+            match written.map(value) {
+                Some(it) => assert_eq!(map.insert(key, it).unwrap(), model.insert(bytes(key), it)),
+                None => assert_eq!(map.remove(&key), model.remove(&bytes(key))),
+            }
+        }
+        assert_eq!((map.len(), map.is_empty()), (model.len(), model.is_empty()));
+    }
+    assert!((0..5000).map(key).all(|key| map.get(&key) == model.get(&bytes(key)).copied()));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn keys_and_values_of_any_size_agree_with_the_standard_map(
+        steps in prop::collection::vec((0..4000u16, 0..1000u16, any::<Option<u8>>()), 1..20),
+    ) {
+        check(&steps, u64::from, u64::from);
+        check(&steps, |key| [7, key, 0], |value| [value; 13]);
+        check(&steps, |key| [u64::from(key); 32], |value| [u128::from(value); 16]);
+        check(&steps, |key| key as u8, |_| ());
+        check(&steps, |_| (), |value| value);
+    }
+}
+
+#[test]
+fn a_full_map_refuses_new_keys_and_loses_nothing() {
+    assert!(matches!(Map::<u8, u8>::new(usize::MAX), Err(Error::Limit { .. })));
+    for max_entries in [0, 1, 1000] {
+        let map = Map::<usize, usize>::new(max_entries).unwrap();
+        let stored = (0..).take_while(|&key| map.insert(key, key).is_ok()).count();
+        assert!(stored >= max_entries && map.len() == stored);
+        let refused = map.insert(stored, 0);
+        assert!(matches!(refused, Err(Error::Limit { limit, .. }) if limit == max_entries));
+        assert!((0..stored).all(|key| map.insert(key, 0).unwrap() == Some(key)));
+        // Room that one thread frees serves any other.
+        for key in 0..stored.min(40) {
+            assert_eq!(map.remove(&key), Some(0));
+            std::thread::scope(|scope| _ = scope.spawn(|| map.insert(stored + key, 0).unwrap()));
+        }
+    }
+}
+
+/// Each key has one writer, which publishes a version after its write has returned.
+#[test]
+fn readers_see_no_torn_stale_or_missing_value_while_the_map_grows() {
+    const THREADS: u64 = 8;
+    const ROUNDS: u64 = 30_000;
+    let map = Map::<u64, [u64; 12]>::new((THREADS * (ROUNDS + 1)) as usize).unwrap();
+    let floors = [const { AtomicU64::new(0) }; THREADS as usize];
+    (0..THREADS).for_each(|key| _ = map.insert(key, [0; 12]).unwrap());
+    let work = |thread: u64| {
+        for round in 1..=ROUNDS {
+            assert_eq!(map.insert(thread, [round; 12]).unwrap(), Some([round - 1; 12]));
+            floors[thread as usize].store(round, SeqCst);
+            let own = round * THREADS + thread;
+            assert_eq!(map.insert(own, [own; 12]).unwrap(), None);
+            assert!(round % 3 > 0 || map.remove(&own) == Some([own; 12]));
+
+            let floor = floors[(round % THREADS) as usize].load(SeqCst);
+            let value = map.get(&(round % THREADS)).expect("a false miss");
+            assert!(value == [value[0]; 12] && value[0] >= floor, "{value:?} after {floor}");
+            let other = floor.max(1) * THREADS + round % THREADS;
+            assert!(map.get(&other).is_none_or(|value| value == [other; 12]));
+        }
+    };
+    std::thread::scope(|scope| (0..THREADS).for_each(|it| _ = scope.spawn(move || work(it))));
+    assert_eq!(map.len() as u64, THREADS * (1 + ROUNDS / 3 * 2));
+}

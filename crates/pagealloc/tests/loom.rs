@@ -1,0 +1,68 @@
+//! Every interleaving of a reader that pins a record and a thread that reuses its page.
+#![cfg(loom)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::sync::atomic::AtomicBool;
+use loom::thread;
+use pagealloc::{Budget, Heap, Location, Pins, PoolId, Priority, WORD, os_page_bytes};
+
+const POOL: PoolId = PoolId::FIRST;
+
+/// Writes a record on the heap's only page, if that is free.
+fn write(heap: &Heap<()>, value: u64) -> Option<Location> {
+    let mut page = heap.open(POOL, WORD, Priority::Ordinary).ok()?;
+    let location = page.bump(WORD)?;
+    heap.pool(POOL).words(location)[0].store(value, Relaxed);
+    heap.seal(page);
+    Some(location)
+}
+
+#[test]
+fn a_page_is_not_reused_under_a_pin_that_found_it_reachable() {
+    loom::model(|| {
+        let heap = Arc::new(Heap::new(Budget::new(1 << 20), os_page_bytes(), &[None], 1).unwrap());
+        let (location, reachable) = (write(&heap, 1).unwrap(), Arc::new(AtomicBool::new(true)));
+        let reader = thread::spawn({
+            let (heap, reachable) = (heap.clone(), reachable.clone());
+            move || {
+                let _pin = heap.pin(0, POOL, location).unwrap();
+                if reachable.load(Relaxed) {
+                    assert_eq!(heap.pool(POOL).words(location)[0].load(Relaxed), 1);
+                }
+            }
+        });
+        reachable.store(false, Relaxed);
+        heap.free(heap.pool(POOL).page_of(location));
+        let reused = write(&heap, 2);
+        reader.join().unwrap();
+        assert_eq!(reused.or_else(|| write(&heap, 2)), Some(location), "the page was lost");
+    });
+}
+
+/// Loom reports an access to its cell that is not ordered with the others.
+#[test]
+fn a_finished_loan_happens_before_the_reuse() {
+    struct Shared(Pins, AtomicBool, loom::cell::UnsafeCell<()>);
+    loom::model(|| {
+        #[expect(clippy::arc_with_non_send_sync, reason = "loom's threads share one real thread")]
+        let shared = Arc::new(Shared(Pins::new(2), AtomicBool::new(true), ().into()));
+        let readers = [(); 2].map(|()| {
+            let shared = shared.clone();
+            thread::spawn(move || {
+                let Shared(pins, reachable, record) = &*shared;
+                let _pin = pins.pin(0, (POOL, Location::default()), 0, 0).unwrap();
+                if reachable.load(Relaxed) {
+                    record.with(|_| ());
+                }
+            })
+        });
+        let Shared(pins, reachable, record) = &*shared;
+        reachable.store(false, Relaxed);
+        if !pins.any(|_, _| true) {
+            record.with_mut(|_| ());
+        }
+        readers.into_iter().for_each(|reader| reader.join().unwrap());
+    });
+}

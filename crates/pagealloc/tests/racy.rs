@@ -1,0 +1,111 @@
+//! The racy copies against plain ones, at every length and alignment.
+#![cfg(not(loom))]
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use pagealloc::{WORD, racy};
+
+const LONGEST: usize = 300;
+const UNTOUCHED: u64 = 0xa5a5_a5a5_a5a5_a5a5;
+
+fn words(len: usize) -> Vec<AtomicU64> {
+    (0..len).map(|_| AtomicU64::new(UNTOUCHED)).collect()
+}
+
+fn contents(words: &[AtomicU64]) -> Vec<u64> {
+    words.iter().map(|word| word.load(Relaxed)).collect()
+}
+
+/// Calls `check` with bytes of each length and alignment, and each word of a cache line to start at.
+fn for_every_shape(check: impl Fn(&[u8], usize)) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for len in 0..=LONGEST {
+        for offset in 0..2 * WORD {
+            // They end with their allocation, so that a sanitizer sees a read past them.
+            let bytes: Box<[u8]> = (0..offset + len).map(|_| rng.u8(1..)).collect();
+            (0..8).for_each(|start| check(&bytes[offset..], start));
+        }
+    }
+}
+
+/// `start` untouched words, `bytes` padded with zeros, and two more untouched words.
+fn expected(bytes: &[u8], start: usize) -> Vec<u64> {
+    let padded = bytes.chunks(WORD).map(|chunk| {
+        u64::from_ne_bytes(std::array::from_fn(|index| chunk.get(index).copied().unwrap_or(0)))
+    });
+    std::iter::repeat_n(UNTOUCHED, start).chain(padded).chain([UNTOUCHED; 2]).collect()
+}
+
+#[test]
+fn stores_and_copies_write_their_words_and_no_others() {
+    for_every_shape(|bytes, start| {
+        let count = racy::words_for(bytes.len());
+        let (first, second) = (words(start + count + 2), words(7 - start + count + 2));
+        racy::store(&first[start..], bytes);
+        assert_eq!(contents(&first), expected(bytes, start));
+        racy::copy(&first[start..][..count], &second[7 - start..]);
+        assert_eq!(contents(&second), expected(bytes, 7 - start));
+    });
+}
+
+#[test]
+fn loads_return_what_was_stored() {
+    for_every_shape(|bytes, start| {
+        let words = words(start + racy::words_for(bytes.len()));
+        racy::store(&words[start..], bytes);
+        let mut buffer = vec![MaybeUninit::uninit(); words.len() - start];
+        assert_eq!(racy::load(&words[start..], bytes.len(), &mut buffer), bytes);
+        assert_eq!(racy::to_vec(&words[start..], bytes.len()), bytes);
+        assert!(racy::equals(&words[start..], bytes));
+    });
+}
+
+#[test]
+fn a_difference_in_any_byte_is_noticed() {
+    for len in 1..=LONGEST {
+        let (words, mut bytes) = (words(racy::words_for(len)), vec![7; len]);
+        racy::store(&words, &bytes);
+        for position in 0..len {
+            bytes[position] ^= 1 << (position % 8);
+            assert!(!racy::equals(&words, &bytes), "byte {position} of {len}");
+            bytes[position] = 7;
+        }
+    }
+}
+
+#[test]
+fn too_few_words_are_a_panic_and_never_an_overrun() {
+    let calls: [fn(&[AtomicU64], usize); 6] = [
+        |short, len| racy::store(short, &vec![0; len]),
+        |short, len| _ = racy::equals(short, &vec![UNTOUCHED as u8; len]),
+        |short, len| racy::copy(&words(racy::words_for(len)), short),
+        |short, len| _ = racy::to_vec(short, len),
+        |short, len| _ = racy::load(short, len, &mut [MaybeUninit::uninit(); 16]),
+        |short, len| _ = racy::load(&words(16), len, &mut vec![MaybeUninit::uninit(); short.len()]),
+    ];
+    for (number, call) in calls.into_iter().enumerate() {
+        for len in [1, 8, 9, 33, 64, 65, 100] {
+            let all = words(16);
+            let short = &all[..racy::words_for(len) - 1];
+            assert!(std::panic::catch_unwind(|| call(short, len)).is_err(), "call {number}, {len}");
+            assert_eq!(contents(&all[short.len()..]), vec![UNTOUCHED; 16 - short.len()]);
+        }
+    }
+    assert!(std::panic::catch_unwind(|| racy::to_vec(&words(1), usize::MAX)).is_err());
+}
+
+#[test]
+fn a_load_that_races_mixes_only_whole_words() {
+    let (words, done) = (words(37), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..200_000u32).for_each(|round| racy::store(&words, &[round as u8; 37 * WORD]));
+            done.store(true, Relaxed);
+        });
+        while !done.load(Relaxed) {
+            let bytes = racy::to_vec(&words, 37 * WORD);
+            assert!(bytes.chunks(WORD).all(|word| word == [word[0]; WORD]));
+        }
+    });
+}
