@@ -1,24 +1,29 @@
 //! One cache line of the index, and its lock.
 //!
 //! ```text
-//! word 0     control: sequence 32 | live 1 | filter 6 | reach 4 | displaced 5 | tags 9 and 8
-//! word 1     tags 7 to 0
+//! word 0     tags 7 to 0
+//! word 1     control: sequence 32 | ready 1 | filter 6 | reach 4 | displaced 5 | tags 9 and 8
 //! word 2     ten scores of 6 bits
 //! words 3-7  ten locations of 32 bits
 //! ```
 //!
-//! The sequence is odd while the bucket is locked. A bucket that is not live is not yet, or no
-//! longer, part of a table; zeroed memory reads as one.
+//! A bucket is *ready* unless it is locked or not live. Its sequence goes up by two at each unlock,
+//! and is odd while the bucket is *live*, that is, part of a table. Zeroed memory is not live.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use pagealloc::Location;
+use pagealloc::{Location, racy};
 
 use crate::primitive::{AtomicU64, Backoff, fence};
 use crate::tags::{Slots, Tag};
 
 pub const SLOTS: usize = 10;
 pub const BUCKET_WORDS: usize = 8;
+const TAGS: usize = 0;
+const CONTROL: usize = 1;
+const SCORES: usize = 2;
+/// In half words.
+const LOCATIONS: usize = 6;
 const SCORE_BITS: u32 = 6;
 const SCORE_MASK: u64 = (1 << SCORE_BITS) - 1;
 const _: () = assert!(SLOTS * SCORE_BITS as usize <= 64 && 3 + SLOTS / 2 == BUCKET_WORDS);
@@ -28,23 +33,18 @@ const _: () = assert!(SLOTS * SCORE_BITS as usize <= 64 && 3 + SLOTS / 2 == BUCK
 pub struct Slot(u32);
 
 impl Slot {
-    #[inline]
+    #[inline(always)]
     pub fn new(index: u32) -> Self {
         Self(index)
     }
-
-    #[inline]
-    fn location_field(self) -> (usize, u32) {
-        ((3 + self.0 as usize / 2) % BUCKET_WORDS, self.0 % 2 * 32)
-    }
 }
 
-#[inline]
+#[inline(always)]
 fn with_field(word: u64, shift: u32, mask: u64, value: u64) -> u64 {
     word & !(mask << shift) | (value & mask) << shift
 }
 
-/// A copy of a bucket's first word.
+/// A copy of a bucket's control word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Control(u64);
 
@@ -56,27 +56,27 @@ impl Control {
     const REACH_MAX: u64 = 15;
     const FILTER_SHIFT: u32 = 25;
     const OVERFLOW: u64 = 0x7fff << Self::DISPLACED_SHIFT;
-    const LIVE: u64 = 1 << 31;
-    const LOCKED: u64 = 1 << 32;
+    const READY: u64 = 1 << 31;
+    const LIVE: u64 = 1 << 32;
 
-    #[inline]
+    #[inline(always)]
     pub fn is_live(self) -> bool {
         self.0 & Self::LIVE != 0
     }
 
     /// Live and unlocked.
-    #[inline]
+    #[inline(always)]
     pub fn is_ready(self) -> bool {
-        self.0 & (Self::LIVE | Self::LOCKED) == Self::LIVE
+        self.0 & Self::READY != 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn filter_bit(tag: Tag) -> u64 {
         1 << (Self::FILTER_SHIFT + ((u32::from(tag.0) * 6) >> 8))
     }
 
     /// Whether a key with this home and tag may lie in a later bucket.
-    #[inline]
+    #[inline(always)]
     pub fn may_have_displaced(self, tag: Tag) -> bool {
         self.0 & Self::filter_bit(tag) != 0
     }
@@ -100,56 +100,56 @@ pub struct Bucket<'a>(pub &'a [AtomicU64; BUCKET_WORDS]);
 
 impl<'a> Bucket<'a> {
     /// Begins a read. Pairs with the release in `Locked::drop`.
-    #[inline]
+    #[inline(always)]
     pub fn control(self) -> Control {
-        Control(self.0[0].load(Acquire))
+        Control(self.0[CONTROL].load(Acquire))
     }
 
     /// Ends a read: whether nothing was locked since `before` was taken.
-    #[inline]
+    #[inline(always)]
     pub fn is_unchanged(self, before: Control) -> bool {
         // Pairs with the fence in `try_lock`: having seen a write, we see the lock before it.
         fence(Acquire);
-        self.0[0].load(Relaxed) == before.0
+        self.0[CONTROL].load(Relaxed) == before.0
     }
 
-    #[inline]
-    pub fn matching(self, control: Control, tag: Tag) -> Slots {
-        Slots::matching(self.0[1].load(Relaxed), control.0, tag)
+    #[inline(always)]
+    pub fn matching(self, tag: Tag) -> Slots {
+        Slots::matching(self.0.first_chunk().expect("a bucket has eight words"), tag)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn location(self, slot: Slot) -> Location {
-        let (word, shift) = slot.location_field();
-        Location::from_bits((self.0[word].load(Relaxed) >> shift) as u32)
+        Location::from_bits(racy::load_half(self.0, LOCATIONS + slot.0 as usize))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn score(self, slot: Slot) -> u8 {
-        (self.0[2].load(Relaxed) >> (slot.0 * SCORE_BITS) & SCORE_MASK) as u8
+        (self.0[SCORES].load(Relaxed) >> (slot.0 * SCORE_BITS) & SCORE_MASK) as u8
     }
 
     /// Needs no lock. It can undo a simultaneous change to another score, which is only a hint.
-    #[inline]
+    #[inline(always)]
     pub fn set_score(self, slot: Slot, score: u8) {
-        let scores = self.0[2].load(Relaxed);
-        self.0[2].store(with_field(scores, slot.0 * SCORE_BITS, SCORE_MASK, score.into()), Relaxed);
+        let scores = self.0[SCORES].load(Relaxed);
+        self.0[SCORES]
+            .store(with_field(scores, slot.0 * SCORE_BITS, SCORE_MASK, score.into()), Relaxed);
     }
 
     /// Turns zeroed memory into an empty bucket.
     pub fn make_live(self) {
         // Pairs with the acquire in `control`, so that a stale reader then sees the new geometry.
-        self.0[0].store(Control::LIVE, Release);
+        self.0[CONTROL].store(Control::LIVE | Control::READY, Release);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn try_lock(self) -> Option<Locked<'a>> {
-        let before = Control(self.0[0].load(Relaxed));
-        let locked = before.0 | Control::LOCKED;
+        let before = Control(self.0[CONTROL].load(Relaxed));
+        let locked = before.0 & !Control::READY;
         // Pairs with the release in `Locked::drop`. Sequential consistency lets callers order
         // their own flags against the lock.
         if !before.is_ready()
-            || self.0[0].compare_exchange(before.0, locked, SeqCst, Relaxed).is_err()
+            || self.0[CONTROL].compare_exchange(before.0, locked, SeqCst, Relaxed).is_err()
         {
             return None;
         }
@@ -171,7 +171,8 @@ impl<'a> Bucket<'a> {
     }
 }
 
-/// A bucket, for writing. Changes to its control word appear when it is dropped.
+/// A bucket, for writing. Changes to its control word, and so to the last two tags, appear when it
+/// is dropped.
 #[derive(Debug)]
 pub struct Locked<'a> {
     pub bucket: Bucket<'a>,
@@ -179,20 +180,20 @@ pub struct Locked<'a> {
 }
 
 impl Locked<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn matching(&self, tag: Tag) -> Slots {
-        self.bucket.matching(self.control, tag)
+        self.bucket.matching(tag)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn occupied(&self) -> Slots {
         self.matching(Tag::EMPTY).others()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_tag(&mut self, slot: Slot, tag: Tag) {
         // Both words are rewritten, because a branch on the slot would be mispredicted.
-        let (shift, word) = (slot.0 % 8 * 8, &self.bucket.0[1]);
+        let (shift, word) = (slot.0 % 8 * 8, &self.bucket.0[TAGS]);
         let (mask, value) = (0xff << shift, u64::from(tag.0) << shift);
         let in_control = u64::from(slot.0 / 8).wrapping_neg();
         let merge = |old: u64, mask: u64| old & !mask | value & mask;
@@ -200,14 +201,9 @@ impl Locked<'_> {
         self.control.0 = merge(self.control.0, mask & in_control);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_location(&self, slot: Slot, location: Location) {
-        let (word, shift) = slot.location_field();
-        let word = &self.bucket.0[word];
-        word.store(
-            with_field(word.load(Relaxed), shift, 0xffff_ffff, location.bits().into()),
-            Relaxed,
-        );
+        racy::store_half(self.bucket.0, LOCATIONS + slot.0 as usize, location.bits());
     }
 
     /// Records that a key with this home lies `distance` buckets later.
@@ -232,15 +228,18 @@ impl Locked<'_> {
     }
 
     /// Takes the bucket out of its table.
-    pub fn retire(mut self) {
-        self.control.0 &= !Control::LIVE;
+    pub fn retire(self) {
+        // Pairs with the acquire in `control`, after which the new route is visible.
+        self.bucket.0[CONTROL].store(0, Release);
+        std::mem::forget(self);
     }
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         // Pairs with the acquires in `control` and `try_lock`.
-        self.bucket.0[0].store(self.control.0.wrapping_add(Control::LOCKED), Release);
+        self.bucket.0[CONTROL]
+            .store(self.control.0.wrapping_add(2 * Control::LIVE + Control::READY), Release);
     }
 }

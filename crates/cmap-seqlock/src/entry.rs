@@ -128,7 +128,7 @@ fn search_later(
 ) -> Option<((Locked<'_>, usize), (Slot, Location))> {
     table.after(home, reach).find_map(|(distance, bucket)| {
         // Holding the home keeps our key's tag in place, so other buckets need not be locked.
-        bucket.matching(bucket.control(), tag).next()?;
+        bucket.matching(tag).next()?;
         let locked = bucket.lock()?;
         let found = search(&locked, tag, &mut is_key)?;
         Some(((locked, distance), found))
@@ -138,7 +138,7 @@ fn search_later(
 #[inline(never)]
 fn vacancy_later(table: &Table, home: usize, end: usize) -> Option<((Locked<'_>, usize), Slot)> {
     table.after(home, end.saturating_sub(home + 1)).find_map(|(distance, bucket)| {
-        bucket.matching(bucket.control(), Tag::EMPTY).next()?;
+        bucket.matching(Tag::EMPTY).next()?;
         let locked = bucket.lock()?;
         let slot = locked.matching(Tag::EMPTY).next()?;
         Some(((locked, distance), slot))

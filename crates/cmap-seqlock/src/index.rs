@@ -67,13 +67,19 @@ impl Geometry {
     }
 }
 
+#[cold]
+#[inline]
+fn cold_path() {}
+
 /// The home of a hash among `homes` buckets. It keeps the order of the hashes' high halves.
 #[inline]
 pub(crate) fn home_among(homes: usize, hash: u64) -> usize {
     (((hash >> 32) * homes as u64) >> 32) as usize
 }
 
+/// Its size is a power of two, so that choosing a side is a shift.
 #[derive(Debug)]
+#[repr(align(256))]
 pub(crate) struct Table {
     pub buckets: Words,
     pub summaries: Option<Words>,
@@ -190,32 +196,37 @@ impl<S: Summary> Index<S> {
         Geometry(self.geometry.load(Acquire))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn route(&self, hash: u64) -> Route<'_> {
         let geometry = self.geometry();
-        let (mut side, mut homes) = (geometry.side(), geometry.homes());
+        let (mut table, mut homes) = (&self.tables[geometry.side()], geometry.homes());
         if geometry.is_resizing() {
+            cold_path();
             // Pairs with the release in `move_homes`, after which the moved homes are in place.
             let progress = self.progress.load(Acquire);
             if home_among(homes, hash) < progress as u32 as usize {
-                (side, homes) = (1 - side, (progress >> 32) as usize);
+                (table, homes) = (&self.tables[1 - geometry.side()], (progress >> 32) as usize);
             }
         }
-        Route { geometry, table: &self.tables[side], home: home_among(homes, hash), homes }
+        Route { geometry, table, home: home_among(homes, hash), homes }
     }
 
     /// Starts to load a hash's home bucket.
     #[inline]
     pub fn prefetch(&self, hash: u64) {
         let route = self.route(hash);
-        racy::prefetch(&route.table.bucket(route.home).0[0]);
+        route.table.get(route.home).into_iter().for_each(|bucket| racy::prefetch(&bucket.0[0]));
     }
 
     /// Starts to load a hash's home bucket in order to lock it.
     #[inline]
     pub fn prefetch_for_write(&self, hash: u64) {
         let route = self.route(hash);
-        racy::prefetch_for_write(&route.table.bucket(route.home).0[0]);
+        route
+            .table
+            .get(route.home)
+            .into_iter()
+            .for_each(|bucket| racy::prefetch_for_write(&bucket.0[0]));
     }
 
     /// Asks the summaries. False only if no entry has this hash.

@@ -43,20 +43,20 @@ impl<'a> Candidate<'a> {
     }
 
     /// Where the slot pointed.
-    #[inline]
+    #[inline(always)]
     pub fn location(&self) -> Location {
         self.location
     }
 
     /// Whether the slot has been unlocked and unchanged from the look-up until now.
-    #[inline]
+    #[inline(always)]
     pub fn is_current(&self) -> bool {
         self.window.is_open()
     }
 
     /// Changes the slot's score, storing nothing if it stays the same. A change that races with
     /// another in the bucket may be lost.
-    #[inline]
+    #[inline(always)]
     pub fn update_score(&self, update: impl FnOnce(u8) -> u8) {
         let before = self.window.bucket.score(self.slot);
         let after = update(before);
@@ -87,11 +87,12 @@ impl<S: Summary> Index<S> {
     #[inline(always)]
     pub fn glance(&self, hash: u64) -> Glance<'_> {
         let (route, tag) = (self.route(hash), Tag::of(hash));
-        let home = self.window(route.table.bucket(route.home), route.geometry);
+        let Some(bucket) = route.table.get(route.home) else { return Glance::Unsure };
+        let home = self.window(bucket, route.geometry);
         if !home.control.is_ready() {
             return Glance::Unsure;
         }
-        match home.bucket.matching(home.control, tag).next() {
+        match bucket.matching(tag).next() {
             Some(slot) => Glance::Maybe(Candidate::new(home, slot)),
             None if !home.control.may_have_displaced(tag) && home.is_open() => Glance::Absent,
             None => Glance::Unsure,
@@ -103,15 +104,14 @@ impl<S: Summary> Index<S> {
     ///
     /// `is_key` may be shown locations that are stale or being written.
     #[inline]
-    pub fn find(
-        &self,
+    pub fn find<'a>(
+        &'a self,
         hash: u64,
         mut is_key: impl FnMut(Location) -> bool,
-    ) -> Option<Candidate<'_>> {
+    ) -> Option<Candidate<'a>> {
         let (tag, backoff) = (Tag::of(hash), Backoff::new());
-        let mut search = |window| {
-            let Window { bucket, control, .. } = window;
-            (bucket.matching(control, tag).map(|slot| Candidate::new(window, slot)))
+        let mut search = |window: Window<'a>| {
+            (window.bucket.matching(tag).map(|slot| Candidate::new(window, slot)))
                 .find(|candidate| is_key(candidate.location))
         };
         loop {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use gravity::Owner;
 use topology::{NodeId, Topology};
 
-use crate::engine::{Engine, Key, Space};
+use crate::engine::{Engine, Key, Space, Store};
 use crate::{Builder, Error, NodeStats, Stats, Value};
 
 /// A concurrent cache of byte keys and values. Clones share one cache.
@@ -14,7 +14,7 @@ use crate::{Builder, Error, NodeStats, Stats, Value};
 pub struct Cache {
     pub(crate) engine: Arc<Engine>,
     /// `None` means wherever the calling thread runs.
-    home: Option<Owner>,
+    home: Option<Arc<Store>>,
     pub(crate) space: Space,
 }
 
@@ -35,7 +35,7 @@ impl Cache {
 
     pub(crate) fn from_builder(builder: Builder) -> Result<Self, Error> {
         let engine = Arc::new(Engine::new(builder)?);
-        Ok(Self { home: engine.only_owner(), engine, space: Space::USER })
+        Ok(Self { home: engine.only_store(), engine, space: Space::USER })
     }
 
     /// A handle to the same cache whose home is `node`, whichever thread uses it. If that node has
@@ -47,7 +47,7 @@ impl Cache {
     pub fn on_node(&self, node: impl Into<NodeId>) -> Result<Self, Error> {
         let node = node.into();
         let home = self.engine.homes.of(node).ok_or(Error::NoSuchNode(node))?;
-        Ok(Self { home: Some(home), ..self.clone() })
+        Ok(Self { home: Some(self.engine.store(home).clone()), ..self.clone() })
     }
 
     /// A handle whose keys users cannot reach. Its entries never expire, and only eviction and its
@@ -56,12 +56,17 @@ impl Cache {
         Self { space: Space::PRIVATE, ..self.clone() }
     }
 
-    #[inline]
-    pub(crate) fn home(&self) -> Owner {
-        self.home.unwrap_or_else(|| self.engine.homes.current())
+    #[inline(always)]
+    fn home_store(&self) -> &Store {
+        self.home.as_deref().unwrap_or_else(|| self.engine.current_store())
     }
 
     #[inline]
+    pub(crate) fn home(&self) -> Owner {
+        self.home_store().owner
+    }
+
+    #[inline(always)]
     pub(crate) fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
         self.engine.hasher.key(bytes, self.space)
     }
@@ -98,14 +103,14 @@ impl Cache {
     /// Calls `read` on a key's value, without an allocation. A large value is not even copied.
     #[inline]
     pub fn get_with<R>(&self, key: impl AsRef<[u8]>, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.engine.get(self.home(), self.key(key.as_ref()), read)
+        self.engine.get_at(self.home_store(), self.key(key.as_ref()), read)
     }
 
     /// Calls `read` with the position and value of each key that is present, in order. It is several
     /// times faster than single reads of a large cache, because the keys' memory loads overlap.
     #[inline]
     pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K], read: impl FnMut(usize, &[u8])) {
-        self.engine.get_many(self.home(), self.space, keys, read);
+        self.engine.get_many(self.home_store(), self.space, keys, read);
     }
 
     /// Whether a key is present. This is not an access: it changes no score, deadline or statistic.

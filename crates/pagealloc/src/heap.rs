@@ -41,7 +41,7 @@ struct Free {
 /// class has its own address space, so nothing fragments and the mappings stay few.
 #[derive(Debug)]
 pub struct Heap<M> {
-    pools: Box<[Pool<M>]>,
+    pools: Box<[Arc<Pool<M>>]>,
     geometry: Geometry,
     pins: Pins,
     budget: Arc<Budget>,
@@ -67,14 +67,16 @@ impl<M: Default> Heap<M> {
         within(nodes.len(), PoolId::LIMIT, "pools in a heap")?;
         let geometry = Geometry::new(max_limit);
         let pools = (nodes.iter().enumerate())
-            .map(|(index, &node)| Pool::new(PoolId::new(index), &geometry, node))
+            .map(|(index, &node)| Pool::new(PoolId::new(index), &geometry, node).map(Arc::new))
             .collect::<Result<Box<[_]>, _>>()?;
         let pins = Pins::new(readers.min(budget.limit() / 16 / geometry.stride));
         let lists: Box<[_]> = vec![[FreeLists::default(); PageId::CLASSES]; nodes.len()].into();
         let regions: usize =
             pools.iter().flat_map(|pool| pool.region(0)).map(Region::overhead).sum();
-        let bookkeeping =
-            size_of_val(&*pools) + size_of_val(&*lists) + regions + pins.slots() * 128;
+        let bookkeeping = pools.len() * size_of::<Pool<M>>()
+            + size_of_val(&*lists)
+            + regions
+            + pins.slots() * 128;
         budget.charge(bookkeeping)?;
         let free = Mutex::new(Free { lists, parked: Vec::new(), taken: 0 });
         let (settled, generations, bookkeeping) = (0.into(), 0.into(), bookkeeping.into());
@@ -89,7 +91,7 @@ impl<M: Default> Heap<M> {
 
     /// One node's memory. Panics if the heap has no such pool.
     #[inline]
-    pub fn pool(&self, pool: PoolId) -> &Pool<M> {
+    pub fn pool(&self, pool: PoolId) -> &Arc<Pool<M>> {
         &self.pools[pool.index()]
     }
 
@@ -239,6 +241,12 @@ impl<M: Default> Heap<M> {
             location.extent().is_none() && self.geometry.stride * self.pins.slots() <= share;
         let weight = if light { 0 } else { records.page(records.page_of(location))?.bytes() };
         self.pins.pin(reader, (pool, location), weight, share)
+    }
+
+    /// The pins, to ask whether a record may be rewritten.
+    #[inline]
+    pub fn pins(&self) -> &Pins {
+        &self.pins
     }
 
     /// Returns one spare page to the system, and says whether there was one.

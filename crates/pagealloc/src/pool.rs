@@ -58,8 +58,8 @@ impl<M> Region<M> {
 #[derive(Debug)]
 pub struct Pool<M> {
     shared: Region<M>,
-    /// The base-2 logarithm of a granule in words.
-    word_shift: u32,
+    granule_words: u16,
+    granules_per_page: u32,
     id: PoolId,
     pub(crate) node: Option<NodeId>,
     /// By class. Each is mapped when first needed.
@@ -74,7 +74,8 @@ impl<M> Pool<M> {
     ) -> Result<Self, Error> {
         Ok(Self {
             shared: Region::reserve(geometry, 0, node)?,
-            word_shift: geometry.granule_shift - WORD.ilog2(),
+            granule_words: ((1 << geometry.granule_shift) / WORD) as u16,
+            granules_per_page: (geometry.stride >> geometry.granule_shift) as u32,
             id,
             node,
             extents: Default::default(),
@@ -94,11 +95,23 @@ impl<M> Pool<M> {
     /// if the location is outside the pool.
     #[inline]
     pub fn words(&self, location: Location) -> &[AtomicU64] {
-        let first = (location.bits() as usize) << self.word_shift;
-        match self.shared.mapping.words().get(first..) {
+        match self.shared.mapping.words().get(self.first_word(location)..) {
             Some(words) if !words.is_empty() => words,
             _ => self.extent_words(location).unwrap_or(&[]),
         }
+    }
+
+    /// A fixed number of words from `location` on, which spares further bounds checks. It is `None`
+    /// for an extent, and near the end of the address space.
+    #[inline(always)]
+    pub fn window<const WORDS: usize>(&self, location: Location) -> Option<&[AtomicU64; WORDS]> {
+        let first = self.first_word(location);
+        self.shared.mapping.words().get(first..first + WORDS)?.try_into().ok()
+    }
+
+    #[inline(always)]
+    fn first_word(&self, location: Location) -> usize {
+        location.bits() as usize * usize::from(self.granule_words)
     }
 
     #[cold]
@@ -113,7 +126,7 @@ impl<M> Pool<M> {
     pub fn page_of(&self, location: Location) -> PageId {
         let (class, slot) = location
             .extent()
-            .unwrap_or_else(|| (0, (location.bits() / self.granules_per_page()) as usize));
+            .unwrap_or_else(|| (0, (location.bits() / self.granules_per_page) as usize));
         PageId::new(self.id, class, slot.min(PageId::SLOTS))
     }
 
@@ -129,12 +142,7 @@ impl<M> Pool<M> {
         if page.is_extent() {
             return page.extent_location();
         }
-        let granules = ((offset / WORD) >> self.word_shift) as u32;
-        Location::from_bits(page.slot() as u32 * self.granules_per_page() + granules)
-    }
-
-    #[inline]
-    fn granules_per_page(&self) -> u32 {
-        ((self.shared.stride / WORD) >> self.word_shift) as u32
+        let granules = ((offset / WORD) >> self.granule_words.trailing_zeros()) as u32;
+        Location::from_bits(page.slot() as u32 * self.granules_per_page + granules)
     }
 }

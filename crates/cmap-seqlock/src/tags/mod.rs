@@ -11,6 +11,7 @@ use portable::equal_bytes;
 use sse2::equal_bytes;
 
 use crate::bucket::{SLOTS, Slot};
+use crate::primitive::AtomicU64;
 
 /// The low byte of a hash, or zero in an empty slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +22,7 @@ impl Tag {
 
     #[inline]
     pub fn of(hash: u64) -> Self {
-        Self((hash as u8).max(1))
+        Self(hash as u8 + u8::from(hash as u8 == 0))
     }
 }
 
@@ -32,10 +33,10 @@ pub struct Slots(u32);
 impl Slots {
     const ALL: u32 = (1 << SLOTS) - 1;
 
-    /// The slots whose tag is `tag`, among the bytes of `low` followed by those of `high`.
-    #[inline]
-    pub fn matching(low: u64, high: u64, tag: Tag) -> Self {
-        Self(equal_bytes(low, high, tag.0) & Self::ALL)
+    /// The slots whose tag is `tag`, among the bytes of two words, low end first.
+    #[inline(always)]
+    pub fn matching(words: &[AtomicU64; 2], tag: Tag) -> Self {
+        Self(equal_bytes(words, tag.0) & Self::ALL)
     }
 
     #[inline]
@@ -71,9 +72,9 @@ mod tests {
             let expected =
                 (0..16).map(|index| u32::from(bytes[index] == byte) << index).sum::<u32>();
             let both = u128::from_le_bytes(bytes);
-            let (low, high) = (both as u64, (both >> 64) as u64);
-            assert_eq!(super::equal_bytes(low, high, byte), expected);
-            assert_eq!(super::portable::equal_bytes(low, high, byte), expected);
+            let words = [both as u64, (both >> 64) as u64].map(super::AtomicU64::new);
+            assert_eq!(super::equal_bytes(&words, byte), expected);
+            assert_eq!(super::portable::equal_bytes(&words, byte), expected);
         }
     }
 }

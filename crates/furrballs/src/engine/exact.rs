@@ -89,6 +89,7 @@ impl Exact {
         lock(&self.lists).set_capacity(bytes as u64);
     }
 
+    #[cold]
     #[inline(never)]
     pub fn note_hit(&self, hash: u64) {
         thread::enrol();

@@ -9,11 +9,14 @@ use crate::Builder;
 
 /// A namespace of keys. Equal bytes in different spaces are different keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Space(pub(super) bool);
+pub struct Space(
+    /// Its bit in a header.
+    pub(super) u32,
+);
 
 impl Space {
-    pub const USER: Self = Self(false);
-    pub const PRIVATE: Self = Self(true);
+    pub const USER: Self = Self(0);
+    pub const PRIVATE: Self = Self(1 << 19);
 }
 
 #[derive(Clone, Copy, Debug)]

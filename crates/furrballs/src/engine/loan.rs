@@ -21,11 +21,12 @@ impl<'a> Loan<'a> {
         pin: Pin<'a>,
         is_current: impl FnOnce() -> bool,
     ) -> Option<Self> {
-        let words = entry.value_words().filter(|_| entry.header.is_large() && is_current())?;
-        // SAFETY: the entry is a real, large one, whose value was written before it was published.
-        // `Stored::overwrite` refuses large entries, and nothing else writes a value, until its page
-        // is freed and reused. It was still reachable after the pin was taken, so the heap will see
-        // the pin and park the page instead. `bytes` hands out the slice only while the pin lives.
+        let words = entry.value_words().filter(|_| entry.header.is_lent() && is_current())?;
+        // SAFETY: the entry is a real one, whose value was written before its lock was last
+        // released. Only two things write it again: an overwrite in place, and the reuse of its page.
+        // Each first locks or unlinks the entry and then looks for pins, and the entry was still
+        // current after this pin was taken, so each will see the pin and keep off. `bytes` hands
+        // out the slice only while the pin lives.
         let bytes = unsafe { racy::frozen(words, entry.header.value_len()) };
         Some(Self { bytes, _pin: pin })
     }

@@ -29,7 +29,7 @@ mod thread;
 mod write;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use cmap_seqlock::Index;
@@ -61,9 +61,11 @@ type Heap = pagealloc::Heap<Notes>;
 /// A key, locked in one node's index.
 type Slot<'a> = cmap_seqlock::Entry<'a, NodeFilter>;
 
-/// One node's share of the cache. Its pages are the heap's pool of the same number.
-struct Store {
+/// One node's share of the cache.
+pub(crate) struct Store {
     index: Index<NodeFilter>,
+    pool: Arc<Pool<Notes>>,
+    pub owner: Owner,
     counters: Counters,
     lanes: Lanes<Lane>,
     sealed_bytes: CachePadded<AtomicUsize>,
@@ -75,14 +77,14 @@ pub(crate) struct Engine {
     pub expiry: Expiry,
     pub loads: Loads,
     pub refresh_ahead: Option<Duration>,
-    stores: Box<[Store]>,
+    stores: Box<[Arc<Store>]>,
     heap: Heap,
     capacity: Capacity,
     /// `None` on one node, which then pays for none of it.
     numa: Option<Box<Numa>>,
     /// `None` under the default policy.
     exact: Option<Box<Exact>>,
-    remarc: Box<Remarc>,
+    remarc: Remarc,
     /// Empty until the first eviction.
     ghosts: Words,
     ghost_goal: AtomicUsize,
@@ -113,12 +115,14 @@ impl Engine {
         let max_entries = max_limit / (3 * WORD);
         let filters = settings.filters && bindings.len() > 1;
         let store = |(owner, &node): (Owner, _)| {
-            Ok(Store {
+            Ok(Arc::new(Store {
+                pool: heap.pool(pool_of(owner)).clone(),
+                owner,
                 index: Index::new(max_entries, filters, &budget, node)?,
                 counters: Counters::new(threads),
                 lanes: Lanes::new(lanes, || Lane::new(owner)),
                 sealed_bytes: Default::default(),
-            })
+            }))
         };
         let engine = Self {
             hasher: Hasher::new(&settings),
@@ -128,7 +132,7 @@ impl Engine {
             stores: homes.all().zip(&bindings).map(store).collect::<Result<_, Error>>()?,
             numa: Numa::new(&settings, &homes, &budget, max_limit)?,
             exact: Exact::new(settings.policy, &budget, max_limit, cpus)?,
-            remarc: Box::default(),
+            remarc: Remarc::new(),
             ghosts: Words::reserve(Remarc::ghost_words(max_entries), &budget, None)?,
             ghost_goal: 0.into(),
             evicting: false.into(),
@@ -150,9 +154,8 @@ impl Engine {
     /// The memory of the structures that never change size.
     fn fixed_bytes(&self) -> usize {
         let store =
-            |store: &Store| size_of::<Store>() + store.counters.bytes() + store.lanes.bytes();
+            |store: &Arc<Store>| size_of::<Store>() + store.counters.bytes() + store.lanes.bytes();
         size_of::<Self>()
-            + size_of::<Remarc>()
             + self.stores.iter().map(store).sum::<usize>()
             + self.sweepers.bytes()
             + self.loads.bytes()
@@ -161,8 +164,14 @@ impl Engine {
     }
 
     /// The home of every thread, if there is only one.
-    pub fn only_owner(&self) -> Option<Owner> {
-        self.numa.is_none().then(|| Owner::new(0))
+    pub fn only_store(&self) -> Option<Arc<Store>> {
+        self.numa.is_none().then(|| self.stores[0].clone())
+    }
+
+    /// The home of the calling thread.
+    #[inline(never)]
+    pub fn current_store(&self) -> &Store {
+        self.store(self.homes.current())
     }
 
     fn budget(&self) -> &Budget {
@@ -170,13 +179,13 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn store(&self, owner: Owner) -> &Store {
+    pub fn store(&self, owner: Owner) -> &Arc<Store> {
         &self.stores[owner.index()]
     }
 
     #[inline(always)]
     fn pool(&self, owner: Owner) -> &Pool<Notes> {
-        self.heap.pool(pool_of(owner))
+        &self.store(owner).pool
     }
 
     #[inline(always)]

@@ -4,14 +4,14 @@ use std::sync::atomic::{Ordering::Acquire, fence};
 
 use cmap_seqlock::{Candidate, Glance};
 use gravity::Owner;
-use pagealloc::{Location, racy};
+use pagealloc::{Location, Pin, racy};
 use policy_remarc::Score;
 
 use super::counters::Counter;
 use super::key::{Key, Space};
 use super::loan::Loan;
-use super::record::{EMPTY_BUFFER, Stored};
-use super::remote::{HintProof, Trail};
+use super::record::{EMPTY_BUFFER, Stored, load_plain};
+use super::remote::{HintProof, Numa, Trail};
 use super::{Engine, Store, pool_of, thread};
 use crate::Value;
 
@@ -19,12 +19,14 @@ use crate::Value;
 const BATCH: usize = 32;
 
 /// Why a reader believes that it has found its key.
+#[derive(Clone, Copy)]
 pub(super) enum Proof<'a> {
     Slot(Candidate<'a>),
     Hint(HintProof<'a>),
 }
 
 /// An entry that had the right key, but has yet to be validated.
+#[derive(Clone, Copy)]
 pub(super) struct Sighting<'a> {
     pub owner: Owner,
     pub location: Location,
@@ -34,7 +36,7 @@ pub(super) struct Sighting<'a> {
 
 impl Sighting<'_> {
     /// Whether all that was read of the entry so far is one live version of it.
-    #[inline]
+    #[inline(always)]
     pub fn is_current(&self) -> bool {
         match &self.proof {
             Proof::Slot(candidate) => candidate.is_current(),
@@ -44,41 +46,48 @@ impl Sighting<'_> {
 }
 
 impl Engine {
-    /// The usual read, of a small local entry, is all here; the rest is out of line.
+    /// The usual read, of a plain local entry, is all here, and the rest is out of line. Each
+    /// instruction counts: only if it is short can the processor overlap its two cache misses with
+    /// those of the next read.
     #[inline(always)]
-    pub fn get<R>(&self, home: Owner, key: Key, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        let store = self.store(home);
-        match store.index.glance(key.hash) {
+    pub fn get_at<R>(&self, home: &Store, key: Key, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        match home.index.glance(key.hash) {
             Glance::Maybe(candidate) => {
-                let (entry, mut buffer) = (self.entry_at(home, candidate.location()), EMPTY_BUFFER);
-                if entry.has_key(&key)
-                    && (entry.header.is_plain() || self.is_merely_timed(entry))
-                    && let Some(bytes) = entry.load_value(&mut buffer)
+                let mut buffer = EMPTY_BUFFER;
+                if let Some(window) = home.pool.window(candidate.location())
+                    && let Some(bytes) = load_plain(window, &key, &mut buffer)
                     && candidate.is_current()
                 {
                     self.note_access(&candidate, key.hash);
-                    store.counters.add(Counter::LocalHits, 1);
+                    home.counters.add(Counter::LocalHits, 1);
                     return Some(read(bytes));
                 }
             }
             Glance::Absent if self.numa.is_none() => {
-                store.counters.add(Counter::Misses, 1);
+                home.counters.add(Counter::Misses, 1);
                 return None;
             }
             _ => {}
         }
-        let (mut read, mut result) = (Some(read), None);
-        self.fetch(home, key, true, &mut |bytes| result = read.take().map(|read| read(bytes)));
-        result
+        self.get_otherwise(home, key.bytes, key.hash, key.space, read)
     }
 
-    /// Whether an entry is small, and needs only its deadline checked, and passes.
-    #[inline]
-    fn is_merely_timed(&self, entry: Stored) -> bool {
-        !entry.header.is_large()
-            && entry.header.votes().is_empty()
-            && self.expiry.is_live(&entry)
-            && self.expiry.extension(&entry).is_none()
+    /// The key comes in parts so that it stays in registers.
+    #[cold]
+    #[inline(never)]
+    fn get_otherwise<R>(
+        &self,
+        home: &Store,
+        bytes: &[u8],
+        hash: u64,
+        space: Space,
+        read: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
+        let (key, mut read, mut result) = (Key { bytes, hash, space }, Some(read), None);
+        self.fetch(home.owner, &key, true, &mut |bytes| {
+            result = read.take().map(|read| read(bytes))
+        });
+        result
     }
 
     #[inline(always)]
@@ -94,12 +103,12 @@ impl Engine {
     #[inline]
     pub fn get_many<K: AsRef<[u8]>>(
         &self,
-        home: Owner,
+        home: &Store,
         space: Space,
         keys: &[K],
         mut read: impl FnMut(usize, &[u8]),
     ) {
-        let (Store { index, .. }, pool) = (self.store(home), self.pool(home));
+        let Store { index, pool, .. } = home;
         for (batch, keys) in keys.chunks(BATCH).enumerate() {
             let mut hashed = [Key { bytes: &[], hash: 0, space }; BATCH];
             let hashed = &mut hashed[..keys.len()];
@@ -114,11 +123,11 @@ impl Engine {
                         let words = pool.words(candidate.location());
                         words.first().into_iter().chain(words.get(8)).for_each(racy::prefetch);
                     }
-                    _ => self.prefetch_elsewhere(home, key.hash),
+                    _ => self.prefetch_elsewhere(home.owner, key.hash),
                 }
             }
             for (position, &key) in hashed.iter().enumerate() {
-                self.get(home, key, |bytes| read(batch * BATCH + position, bytes));
+                self.get_at(home, key, |bytes| read(batch * BATCH + position, bytes));
             }
         }
     }
@@ -128,7 +137,7 @@ impl Engine {
     #[inline]
     pub fn peek<R>(&self, home: Owner, key: Key, inspect: impl Fn(&Stored) -> R) -> Option<R> {
         loop {
-            let seen = self.locate(home, &key, &mut Trail::default())?;
+            let seen = self.locate(self.numa.as_deref(), home, &key, &mut Trail::default())?;
             let result = self.expiry.is_live(&seen.entry).then(|| inspect(&seen.entry));
             if seen.is_current() {
                 return result;
@@ -139,7 +148,7 @@ impl Engine {
     /// A copy of a live entry's value. This is not an access.
     pub fn peek_value(&self, home: Owner, key: Key) -> Option<Value> {
         let mut value = None;
-        self.fetch(home, key, false, &mut |bytes| value = Some(bytes.into()));
+        self.fetch(home, &key, false, &mut |bytes| value = Some(bytes.into()));
         value
     }
 
@@ -160,18 +169,57 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn locate(&self, home: Owner, key: &Key, trail: &mut Trail) -> Option<Sighting<'_>> {
-        match &self.numa {
+    fn locate<'a>(
+        &'a self,
+        numa: Option<&'a Numa>,
+        home: Owner,
+        key: &Key,
+        trail: &mut Trail,
+    ) -> Option<Sighting<'a>> {
+        match numa {
             None => self.find_in(home, key),
             Some(numa) => self.walk(numa, home, key, trail),
         }
     }
 
     /// Any read at all. It calls `read` at most once.
+    #[inline]
+    fn fetch(&self, home: Owner, key: &Key, is_access: bool, read: &mut dyn FnMut(&[u8])) {
+        match &self.numa {
+            None => self.fetch_here(home, key, is_access, read),
+            Some(numa) => self.fetch_anywhere(numa, home, key, is_access, read),
+        }
+    }
+
     #[inline(never)]
-    fn fetch(&self, home: Owner, key: Key, is_access: bool, read: &mut dyn FnMut(&[u8])) {
+    fn fetch_here(&self, home: Owner, key: &Key, is_access: bool, read: &mut dyn FnMut(&[u8])) {
+        self.fetch_among(None, home, key, is_access, read);
+    }
+
+    #[inline(never)]
+    fn fetch_anywhere(
+        &self,
+        numa: &Numa,
+        home: Owner,
+        key: &Key,
+        is_access: bool,
+        read: &mut dyn FnMut(&[u8]),
+    ) {
+        self.fetch_among(Some(numa), home, key, is_access, read);
+    }
+
+    /// Compiled twice, so that one node pays nothing for the walk.
+    #[inline(always)]
+    fn fetch_among(
+        &self,
+        numa: Option<&Numa>,
+        home: Owner,
+        key: &Key,
+        is_access: bool,
+        read: &mut dyn FnMut(&[u8]),
+    ) {
         let (mut trail, mut buffer) = (Trail::default(), EMPTY_BUFFER);
-        while let Some(seen) = self.locate(home, &key, &mut trail) {
+        while let Some(seen) = self.locate(numa, home, key, &mut trail) {
             if !self.expiry.is_live(&seen.entry) {
                 if seen.is_current() {
                     break;
@@ -179,20 +227,18 @@ impl Engine {
                 continue;
             }
             let (loan, copy);
-            let bytes = if !seen.entry.header.is_large() {
+            let bytes = if !seen.entry.header.is_lent() {
                 seen.entry.load_value(&mut buffer).filter(|_| seen.is_current())
-            } else if let Some(pin) =
-                self.heap.pin(thread::number(), pool_of(seen.owner), seen.location)
-            {
+            } else if let Some(pin) = self.pin(&seen) {
                 loan = Loan::new(&seen.entry, pin, || seen.is_current());
                 loan.as_ref().map(Loan::bytes)
             } else {
-                copy = self.copy_large(&seen);
+                copy = self.copy_unpinned(seen);
                 copy.as_deref()
             };
             if let Some(bytes) = bytes {
                 if is_access {
-                    self.note_hit(home, &key, &seen, &trail);
+                    self.note_hit(numa, home, key, &seen, &trail);
                 }
                 return read(bytes);
             }
@@ -203,24 +249,43 @@ impl Engine {
         }
     }
 
-    /// A long copy is validated by its page, not its bucket, or writes to neighbours could starve it.
+    #[inline(always)]
+    fn pin(&self, seen: &Sighting) -> Option<Pin<'_>> {
+        seen.entry.prefetch_value();
+        self.heap.pin(thread::number(), pool_of(seen.owner), seen.location)
+    }
+
+    /// A huge value never changes, so its copy is validated by its page. By its bucket, writes to
+    /// its neighbours could starve the reader.
     #[cold]
-    fn copy_large(&self, seen: &Sighting) -> Option<Value> {
+    fn copy_unpinned(&self, seen: Sighting) -> Option<Value> {
         let pool = self.pool(seen.owner);
         let page = pool.page(pool.page_of(seen.location))?;
         let generation = page.generation().filter(|_| seen.is_current())?;
         let value = seen.entry.value();
         // Pairs with the fences in `Stored::create` and `Heap::free`.
         fence(Acquire);
-        (page.generation() == Some(generation)).then_some(value)
+        let is_whole = if seen.entry.header.is_huge() {
+            page.generation() == Some(generation)
+        } else {
+            seen.is_current()
+        };
+        is_whole.then_some(value)
     }
 
     #[inline(always)]
-    fn note_hit(&self, home: Owner, key: &Key, seen: &Sighting, trail: &Trail) {
+    fn note_hit(
+        &self,
+        numa: Option<&Numa>,
+        home: Owner,
+        key: &Key,
+        seen: &Sighting,
+        trail: &Trail,
+    ) {
         if let Proof::Slot(candidate) = &seen.proof {
             self.note_access(candidate, key.hash);
         }
-        match &self.numa {
+        match numa {
             None => _ = self.store(home).counters.add(Counter::LocalHits, 1),
             Some(numa) => self.note_hit_among_nodes(numa, home, key, seen, trail),
         }

@@ -3,15 +3,13 @@
 //! ```text
 //! | header | deadline? | time to live? | key, padded to a word | value, padded to a word |
 //!
-//! header:  63         34 33   22 21   20    19      18     17    16      0
-//!         |    sizes    | votes | times | private | large | dead | key len |
-//!
-//! sizes of a small value:  room in words << 16 | length
-//! sizes of a large value:  length - 1
+//! header:  63    48 47    34 33   22 21   20    19      18    17    16      0
+//!         | length |  room  | votes | times | private | huge | dead | key len |
 //! ```
 //!
-//! A small value may be overwritten in place, within its room, while its bucket is locked. A large
-//! one is never written again, which is what lets it be lent. Keys and room never change, so a
+//! `room` is the words allocated for the value. A value may be overwritten in place, within that
+//! room, while its bucket is locked and no one has borrowed it. A *huge* value is never written
+//! again, and the two fields together hold its length less one. Keys and room never change, so a
 //! sweep can walk a page without locks.
 
 use std::mem::MaybeUninit;
@@ -27,9 +25,15 @@ use crate::clock::Time;
 
 pub const MAX_KEY: usize = 64 << 10;
 pub const MAX_ENTRY: usize = 1 << 30;
-/// The longest value that is copied to readers and overwritten in place.
-pub const MAX_SMALL: usize = 1024;
+/// The longest value that is copied to readers rather than lent.
+pub const MAX_SMALL: usize = 512;
+/// The longest value that is not huge.
+const MAX_REWRITABLE: usize = 32 << 10;
+/// The longest key that the quickest reads handle.
+const MAX_PLAIN_KEY: usize = 1024;
 
+/// Enough words for any plain entry.
+pub type Window = [AtomicU64; 1 + (MAX_PLAIN_KEY + MAX_SMALL) / WORD];
 /// Space on the stack for a small value.
 pub type Buffer = [MaybeUninit<u64>; MAX_SMALL / WORD];
 pub const EMPTY_BUFFER: Buffer = [MaybeUninit::uninit(); MAX_SMALL / WORD];
@@ -55,30 +59,31 @@ pub struct Header(u64);
 impl Header {
     const KEY_LEN: u64 = (1 << 17) - 1;
     const DEAD: u64 = 1 << 17;
-    const LARGE: u64 = 1 << 18;
-    const PRIVATE_SHIFT: u32 = 19;
+    const HUGE: u64 = 1 << 18;
+    const PRIVATE: u64 = Space::PRIVATE.0 as u64;
     const TIMES_SHIFT: u32 = 20;
     const VOTES_SHIFT: u32 = 22;
     const VOTES: u64 = ((1 << Votes::BITS) - 1) << Self::VOTES_SHIFT;
     const SIZES_SHIFT: u32 = Self::VOTES_SHIFT + Votes::BITS;
-    const ROOM_SHIFT: u32 = Self::SIZES_SHIFT + 16;
+    const ROOM: u64 = 0x3fff << Self::SIZES_SHIFT;
+    const LENGTH_SHIFT: u32 = 48;
 
     /// The header of a new entry, whose lengths are within the limits.
     #[inline(always)]
     pub fn new(key: &Key, value_len: usize, lifetime: &Lifetime) -> Self {
         const { assert!(MAX_ENTRY <= 1 << (64 - Self::SIZES_SHIFT) && MAX_KEY as u64 <= Self::KEY_LEN) };
-        let sizes = if value_len > MAX_SMALL {
-            Self::LARGE | (value_len as u64 - 1) << Self::SIZES_SHIFT
+        let sizes = if value_len > MAX_REWRITABLE {
+            Self::HUGE | (value_len as u64 - 1) << Self::SIZES_SHIFT
         } else {
-            (value_len as u64) << Self::SIZES_SHIFT
-                | (racy::words_for(value_len) as u64) << Self::ROOM_SHIFT
+            (value_len as u64) << Self::LENGTH_SHIFT
+                | (racy::words_for(value_len) as u64) << Self::SIZES_SHIFT
         };
         Self(Self::identity(key) | (lifetime.words as u64) << Self::TIMES_SHIFT | sizes)
     }
 
     #[inline(always)]
     fn identity(key: &Key) -> u64 {
-        key.bytes.len() as u64 | u64::from(key.space.0) << Self::PRIVATE_SHIFT
+        key.bytes.len() as u64 | u64::from(key.space.0)
     }
 
     #[inline(always)]
@@ -93,7 +98,7 @@ impl Header {
 
     #[inline(always)]
     pub fn space(self) -> Space {
-        Space(self.0 >> Self::PRIVATE_SHIFT & 1 != 0)
+        Space((self.0 & Self::PRIVATE) as u32)
     }
 
     #[inline(always)]
@@ -102,14 +107,14 @@ impl Header {
     }
 
     #[inline(always)]
-    pub fn is_large(self) -> bool {
-        self.0 & Self::LARGE != 0
+    pub fn is_huge(self) -> bool {
+        self.0 & Self::HUGE != 0
     }
 
-    /// Small, and with no time or vote that a read must attend to.
+    /// Whether readers borrow the value in place.
     #[inline(always)]
-    pub fn is_plain(self) -> bool {
-        self.0 & (Self::LARGE | 3 << Self::TIMES_SHIFT | Self::VOTES) == 0
+    pub fn is_lent(self) -> bool {
+        self.value_len() > MAX_SMALL
     }
 
     #[inline(always)]
@@ -128,8 +133,16 @@ impl Header {
 
     #[inline(always)]
     pub fn value_len(self) -> usize {
-        let sizes = (self.0 >> Self::SIZES_SHIFT) as usize;
-        if self.is_large() { sizes + 1 } else { sizes & 0xffff }
+        if self.is_huge() {
+            (self.0 >> Self::SIZES_SHIFT) as usize + 1
+        } else {
+            (self.0 >> Self::LENGTH_SHIFT) as usize
+        }
+    }
+
+    #[inline(always)]
+    fn room(self) -> usize {
+        ((self.0 & Self::ROOM) >> Self::SIZES_SHIFT) as usize
     }
 
     #[inline(always)]
@@ -146,21 +159,35 @@ impl Header {
     /// The bytes that it was allocated, which is more if a shorter value has replaced the first.
     #[inline(always)]
     pub fn slot_bytes(self) -> usize {
-        if self.is_large() {
+        if self.is_huge() {
             return self.bytes();
         }
-        (self.value_start() + (self.0 >> Self::ROOM_SHIFT) as usize) * WORD
+        (self.value_start() + self.room()) * WORD
     }
 
     /// The header of a copy with no spare room.
     #[inline]
     fn tight(self) -> Self {
-        if self.is_large() {
+        if self.is_huge() {
             return self;
         }
         let room = racy::words_for(self.value_len()) as u64;
-        Self(self.0 & ((1 << Self::ROOM_SHIFT) - 1) | room << Self::ROOM_SHIFT)
+        Self(self.0 & !Self::ROOM | room << Self::SIZES_SHIFT)
     }
+}
+
+/// Copies the value of the entry that starts `window`, if it is `key`'s and *plain*: small and live,
+/// with no time or vote to attend to. As with any optimistic read, it may yet prove to be garbage.
+#[inline(always)]
+pub fn load_plain<'b>(window: &Window, key: &Key, buffer: &'b mut Buffer) -> Option<&'b [u8]> {
+    let header = window[0].load(Relaxed);
+    let is_plain = key.bytes.len() <= MAX_PLAIN_KEY
+        && (header ^ Header::identity(key)) << (64 - Header::SIZES_SHIFT) == 0;
+    if !is_plain || !racy::equals(&window[1..], key.bytes) {
+        return None;
+    }
+    let value = window[1 + racy::words_for(key.bytes.len())..].first_chunk()?;
+    racy::load_blocks(value, (header >> Header::LENGTH_SHIFT) as usize, buffer)
 }
 
 /// A view of the entry at some location. Unless its bucket is locked or its page is being swept,
@@ -212,23 +239,22 @@ impl<'a> Stored<'a> {
         Stored { header, words }
     }
 
-    /// Whether a value can be written in place. It never can over a large one, nor behind a key so
+    /// Whether a value can be written in place. It never can over a huge one, nor behind a key so
     /// long that the entry has an extent, which could not be compacted.
     #[inline(always)]
     pub fn has_room_for(&self, value: &[u8], lifetime: &Lifetime) -> bool {
-        !self.header.is_large()
-            && racy::words_for(value.len()) <= (self.header.0 >> Header::ROOM_SHIFT) as usize
+        !self.header.is_huge()
+            && racy::words_for(value.len()) <= self.header.room()
             && lifetime.words <= self.header.time_words()
             && self.header.key_len() <= MAX_KEY / 4
     }
 
-    /// Replaces a locked entry's value in place. Panics unless it has room.
+    /// Replaces a locked entry's value in place. It must have room, and not be pinned.
     #[inline(always)]
     pub fn overwrite(&mut self, value: &[u8], lifetime: &Lifetime) {
-        assert!(self.has_room_for(value, lifetime));
         if value.len() != self.header.value_len() {
-            let others = self.header.0 & !(0xffff << Header::SIZES_SHIFT);
-            self.set_header(Header(others | (value.len() as u64) << Header::SIZES_SHIFT));
+            let others = self.header.0 & !(u64::MAX << Header::LENGTH_SHIFT);
+            self.set_header(Header(others | (value.len() as u64) << Header::LENGTH_SHIFT));
         }
         self.set_lifetime(lifetime);
         racy::store(&self.words[self.header.value_start()..], value);
@@ -321,6 +347,17 @@ impl<'a> Stored<'a> {
             return None;
         }
         Some(racy::load(self.value_words()?, len, buffer))
+    }
+
+    /// Starts to load the first lines of a lent value. Their addresses do not wait for the header.
+    #[inline(always)]
+    pub fn prefetch_value(&self) {
+        const LINE: usize = 64 / WORD;
+        let Some(words) = self.words.first_chunk::<{ 17 * LINE }>() else { return };
+        (1..9).for_each(|line| racy::prefetch(&words[line * LINE]));
+        if self.header.value_len() > 3 * MAX_SMALL / 2 {
+            (9..17).for_each(|line| racy::prefetch(&words[line * LINE]));
+        }
     }
 
     /// A copy of the value. The length is trusted, so validate the header first.

@@ -127,6 +127,7 @@ pub fn place(generation: Generation, location: Location) -> Place {
 }
 
 /// What a directed read checks in place of a bucket's sequence.
+#[derive(Clone, Copy)]
 pub struct HintProof<'a> {
     page: &'a Page<Notes>,
     generation: Generation,

@@ -12,7 +12,7 @@ use super::key::{Key, Space};
 use super::pages::{Lane, Room};
 use super::record::{Header, Lifetime, MAX_KEY, Stored};
 use super::stripes::StripeGuard;
-use super::{Engine, Slot};
+use super::{Engine, Slot, pool_of};
 use crate::removal::Removals;
 use crate::{Cause, Error};
 
@@ -239,6 +239,7 @@ impl Engine {
 
         if let (None, Some((mut entry, location))) = (staged, old)
             && entry.has_room_for(write.value, &write.lifetime)
+            && (!entry.header.is_lent() || self.is_unborrowed(owner, location, write.value))
         {
             self.note_write(key);
             self.note_departure(owner, &entry, cause, removals);
@@ -281,6 +282,15 @@ impl Engine {
         publish(location, score);
         drop(locked);
         self.note_append(&mut lane, write, owner, queue, location)
+    }
+
+    /// Whether no reader has a locked entry's value on loan. Looking costs a cache line for each pin,
+    /// so for a value shorter than that the answer is no, and the write goes elsewhere.
+    #[inline(never)]
+    fn is_unborrowed(&self, owner: Owner, location: Location, value: &[u8]) -> bool {
+        let pins = self.heap.pins();
+        value.len() >= 32 * pins.slots()
+            && !pins.any(|pool, pinned| pinned == location && pool == pool_of(owner))
     }
 
     #[inline(always)]

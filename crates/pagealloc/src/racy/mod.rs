@@ -42,7 +42,7 @@ fn tail(bytes: &[u8]) -> u64 {
 }
 
 /// Writes `bytes` to the start of `words`.
-#[inline]
+#[inline(always)]
 pub fn store(words: &[AtomicU64], bytes: &[u8]) {
     let (whole, rest) = bytes.as_chunks();
     bulk::store(&words[..whole.len()], whole);
@@ -51,13 +51,41 @@ pub fn store(words: &[AtomicU64], bytes: &[u8]) {
     }
 }
 
-/// Whether `words` start with what [`store`] would write for `bytes`.
-#[inline]
+/// Whether `words` start with `bytes`.
+#[inline(always)]
 pub fn equals(words: &[AtomicU64], bytes: &[u8]) -> bool {
-    let (whole, rest) = bytes.as_chunks();
-    (words[..whole.len()].iter().zip(whole))
-        .all(|(word, bytes)| word.load(Relaxed) == u64::from_ne_bytes(*bytes))
-        && (rest.is_empty() || words[whole.len()].load(Relaxed) == tail(bytes))
+    let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) else {
+        return bytes.is_empty() || words[0].load(Relaxed) == tail(bytes);
+    };
+    // Both ends first, which for most keys is all there is.
+    let is_word =
+        |word: &AtomicU64, bytes: &[u8; WORD]| word.load(Relaxed) == u64::from_ne_bytes(*bytes);
+    bulk::load_at(words, bytes.len() - WORD) == u64::from_ne_bytes(*last)
+        && is_word(&words[0], first)
+        && (bytes.len() <= 2 * WORD
+            || words[1..]
+                .iter()
+                .zip(&bytes.as_chunks().0[1..])
+                .all(|(word, bytes)| is_word(word, bytes)))
+}
+
+/// Half a word: the low half of word `index / 2` if `index` is even, else its high half.
+#[inline(always)]
+pub fn load_half(words: &[AtomicU64], index: usize) -> u32 {
+    bulk::load_half(words, index)
+}
+
+/// Sets what [`load_half`] reads. Only one thread at a time may write the word.
+#[inline(always)]
+pub fn store_half(words: &[AtomicU64], index: usize, half: u32) {
+    bulk::store_half(words, index, half);
+}
+
+/// Two words as one vector, which is not read atomically as a whole.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub fn load_vector(words: &[AtomicU64; 2]) -> std::arch::x86_64::__m128i {
+    bulk::load_vector(words)
 }
 
 /// Copies all of `from` to the start of `to`.
@@ -67,13 +95,42 @@ pub fn copy(from: &[AtomicU64], to: &[AtomicU64]) {
 }
 
 /// Reads `len` bytes from the start of `words` into `buffer`.
-#[inline]
+#[inline(always)]
 pub fn load<'a>(words: &[AtomicU64], len: usize, buffer: &'a mut [MaybeUninit<u64>]) -> &'a [u8] {
     assert!(len <= size_of_val(buffer));
     let buffer = &mut buffer[..words_for(len)];
     bulk::load(&words[..buffer.len()], buffer);
     // SAFETY: `bulk::load` initialised all of `buffer`, which is at least `len` bytes long.
     unsafe { std::slice::from_raw_parts(buffer.as_ptr().cast(), len) }
+}
+
+/// As [`load`], but faster, because it moves whole blocks of 32 bytes whose addresses do not wait for
+/// `len`. Gives `None` if `len` is more than the buffer holds.
+#[inline(always)]
+pub fn load_blocks<'a, const WORDS: usize>(
+    words: &[AtomicU64; WORDS],
+    len: usize,
+    buffer: &'a mut [MaybeUninit<u64>; WORDS],
+) -> Option<&'a [u8]> {
+    const BLOCK: usize = 4;
+    const { assert!(WORDS >= 2 * BLOCK && WORDS.is_multiple_of(BLOCK)) };
+    let mut load_block =
+        |start: usize| bulk::load(&words[start..start + BLOCK], &mut buffer[start..start + BLOCK]);
+    load_block(0);
+    if len > BLOCK * WORD {
+        load_block(BLOCK);
+        if len > 2 * BLOCK * WORD {
+            if len > WORDS * WORD {
+                return None;
+            }
+            (2..WORDS / BLOCK)
+                .map(|block| block * BLOCK)
+                .take_while(|start| start * WORD < len)
+                .for_each(load_block);
+        }
+    }
+    // SAFETY: every block that starts within the first `len` bytes was initialised.
+    Some(unsafe { std::slice::from_raw_parts(buffer.as_ptr().cast(), len) })
 }
 
 /// Reads `len` bytes from the start of `words` into a new vector.

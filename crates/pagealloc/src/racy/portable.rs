@@ -21,6 +21,33 @@ pub fn copy(from: &[AtomicU64], to: &[AtomicU64]) {
     from.iter().zip(to).for_each(|(from, to)| to.store(from.load(Relaxed), Relaxed));
 }
 
+/// The eight bytes at any byte offset.
+#[inline]
+pub fn load_at(words: &[AtomicU64], offset: usize) -> u64 {
+    let word = |offset: usize| u128::from(u64::from_le(words[offset / WORD].load(Relaxed)));
+    (((word(offset + WORD - 1) << 64 | word(offset)) >> (offset % WORD * 8)) as u64).to_le()
+}
+
+#[inline]
+pub fn load_half(words: &[AtomicU64], index: usize) -> u32 {
+    (words[index / 2].load(Relaxed) >> (index % 2 * 32)) as u32
+}
+
+#[inline]
+pub fn store_half(words: &[AtomicU64], index: usize, half: u32) {
+    let (word, shift) = (&words[index / 2], index % 2 * 32);
+    word.store(word.load(Relaxed) & !(0xffff_ffff << shift) | u64::from(half) << shift, Relaxed);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+pub fn load_vector([low, high]: &[AtomicU64; 2]) -> std::arch::x86_64::__m128i {
+    // SAFETY: every x86-64 processor has SSE2, and this touches no memory.
+    unsafe {
+        std::arch::x86_64::_mm_set_epi64x(high.load(Relaxed) as i64, low.load(Relaxed) as i64)
+    }
+}
+
 #[inline]
 pub fn prefetch(_word: &AtomicU64) {
     // SAFETY: a prefetch reads nothing and cannot fault.

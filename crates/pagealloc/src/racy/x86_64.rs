@@ -110,6 +110,49 @@ pub fn copy(from: &[AtomicU64], to: &[AtomicU64]) {
     }
 }
 
+/// The eight bytes at any byte offset.
+#[inline(always)]
+pub fn load_at(words: &[AtomicU64], offset: usize) -> u64 {
+    assert!(offset < size_of_val(words).saturating_sub(WORD - 1));
+    let bytes;
+    // SAFETY: the bytes are within `words`.
+    unsafe {
+        asm!("mov {}, [{} + {}]", lateout(reg) bytes, in(reg) words.as_ptr(), in(reg) offset, options(nostack, readonly, preserves_flags));
+    }
+    bytes
+}
+
+#[inline(always)]
+pub fn load_half(words: &[AtomicU64], index: usize) -> u32 {
+    assert!(index < 2 * words.len());
+    let half: u64;
+    // SAFETY: the half is within `words`, and the move clears the rest of the register.
+    unsafe {
+        asm!("mov {:e}, [{} + 4*{}]", lateout(reg) half, in(reg) words.as_ptr(), in(reg) index, options(nostack, readonly, preserves_flags));
+        std::hint::assert_unchecked(half <= u32::MAX.into());
+    }
+    half as u32
+}
+
+#[inline(always)]
+pub fn store_half(words: &[AtomicU64], index: usize, half: u32) {
+    assert!(index < 2 * words.len());
+    // SAFETY: the half is within `words`, whose atomics may be written through a shared borrow.
+    unsafe {
+        asm!("mov [{} + 4*{}], {:e}", in(reg) words.as_ptr(), in(reg) index, in(reg) half, options(nostack, preserves_flags));
+    }
+}
+
+#[inline(always)]
+pub fn load_vector(words: &[AtomicU64; 2]) -> std::arch::x86_64::__m128i {
+    let vector;
+    // SAFETY: the move covers exactly the two words.
+    unsafe {
+        asm!("movdqu {}, [{}]", out(xmm_reg) vector, in(reg) words, options(nostack, readonly, preserves_flags));
+    }
+    vector
+}
+
 #[inline]
 pub fn prefetch(word: &AtomicU64) {
     // SAFETY: a prefetch reads nothing and cannot fault.
