@@ -22,8 +22,7 @@ pub const BUCKET_WORDS: usize = 8;
 const TAGS: usize = 0;
 const CONTROL: usize = 1;
 const SCORES: usize = 2;
-/// In half words.
-const LOCATIONS: usize = 6;
+const LOCATIONS: usize = 3;
 const SCORE_BITS: u32 = 6;
 const SCORE_MASK: u64 = (1 << SCORE_BITS) - 1;
 const _: () = assert!(SLOTS * SCORE_BITS as usize <= 64 && 3 + SLOTS / 2 == BUCKET_WORDS);
@@ -36,6 +35,12 @@ impl Slot {
     #[inline(always)]
     pub fn new(index: u32) -> Self {
         Self(index)
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        // Never above 9; saying so spares a bounds check where the compiler has lost track.
+        self.0 as usize % 16
     }
 }
 
@@ -82,6 +87,7 @@ impl Control {
     }
 
     /// How many later buckets may hold keys with this home.
+    #[inline]
     pub fn reach(self) -> usize {
         match self.0 >> Self::REACH_SHIFT & Self::REACH_MAX {
             Self::REACH_MAX => usize::MAX,
@@ -120,7 +126,7 @@ impl<'a> Bucket<'a> {
 
     #[inline(always)]
     pub fn location(self, slot: Slot) -> Location {
-        Location::from_bits(racy::load_half(self.0, LOCATIONS + slot.0 as usize))
+        Location::from_bits(racy::load_half(&self.0[LOCATIONS..], slot.0 as usize))
     }
 
     #[inline(always)]
@@ -144,6 +150,7 @@ impl<'a> Bucket<'a> {
 
     #[inline(always)]
     pub fn try_lock(self) -> Option<Locked<'a>> {
+        racy::prefetch_for_write(&self.0[CONTROL]);
         let before = Control(self.0[CONTROL].load(Relaxed));
         let locked = before.0 & !Control::READY;
         // Pairs with the release in `Locked::drop`. Sequential consistency lets callers order
@@ -155,7 +162,7 @@ impl<'a> Bucket<'a> {
         }
         // Pairs with the fence in `is_unchanged`.
         fence(Release);
-        Some(Locked { bucket: self, control: Control(locked) })
+        Some(Locked { bucket: self })
     }
 
     /// Waits for the lock, unless the bucket is not live.
@@ -171,15 +178,18 @@ impl<'a> Bucket<'a> {
     }
 }
 
-/// A bucket, for writing. Changes to its control word, and so to the last two tags, appear when it
-/// is dropped.
+/// A bucket, for writing.
 #[derive(Debug)]
 pub struct Locked<'a> {
     pub bucket: Bucket<'a>,
-    pub control: Control,
 }
 
 impl Locked<'_> {
+    #[inline(always)]
+    pub fn control(&self) -> Control {
+        Control(self.bucket.0[CONTROL].load(Relaxed))
+    }
+
     #[inline(always)]
     pub fn matching(&self, tag: Tag) -> Slots {
         self.bucket.matching(tag)
@@ -191,40 +201,39 @@ impl Locked<'_> {
     }
 
     #[inline(always)]
-    pub fn set_tag(&mut self, slot: Slot, tag: Tag) {
-        // Both words are rewritten, because a branch on the slot would be mispredicted.
-        let (shift, word) = (slot.0 % 8 * 8, &self.bucket.0[TAGS]);
-        let (mask, value) = (0xff << shift, u64::from(tag.0) << shift);
-        let in_control = u64::from(slot.0 / 8).wrapping_neg();
-        let merge = |old: u64, mask: u64| old & !mask | value & mask;
-        word.store(merge(word.load(Relaxed), mask & !in_control), Relaxed);
-        self.control.0 = merge(self.control.0, mask & in_control);
+    pub fn set_tag(&self, slot: Slot, tag: Tag) {
+        racy::store_byte(self.bucket.0, TAGS + slot.index(), tag.0);
     }
 
     #[inline(always)]
     pub fn set_location(&self, slot: Slot, location: Location) {
-        racy::store_half(self.bucket.0, LOCATIONS + slot.0 as usize, location.bits());
+        racy::store_half(&self.bucket.0[LOCATIONS..], slot.0 as usize, location.bits());
     }
 
     /// Records that a key with this home lies `distance` buckets later.
-    pub fn add_displaced(&mut self, tag: Tag, distance: usize) {
-        let mut word = self.control.0 | Control::filter_bit(tag);
-        if self.control.displaced() < Control::DISPLACED_MAX {
+    #[inline]
+    pub fn add_displaced(&self, tag: Tag, distance: usize) {
+        let control = self.control();
+        let mut word = control.0 | Control::filter_bit(tag);
+        if control.displaced() < Control::DISPLACED_MAX {
             word += 1 << Control::DISPLACED_SHIFT;
         }
-        if distance > self.control.reach() {
+        if distance > control.reach() {
             let bits = u64::from(distance.ilog2() + 1).min(Control::REACH_MAX);
             word = with_field(word, Control::REACH_SHIFT, Control::REACH_MAX, bits);
         }
-        self.control.0 = word;
+        self.bucket.0[CONTROL].store(word, Relaxed);
     }
 
-    pub fn remove_displaced(&mut self) {
-        match self.control.displaced() {
-            Control::DISPLACED_MAX => {}
-            1 => self.control.0 &= !Control::OVERFLOW,
-            _ => self.control.0 -= 1 << Control::DISPLACED_SHIFT,
-        }
+    #[inline]
+    pub fn remove_displaced(&self) {
+        let control = self.control();
+        let word = match control.displaced() {
+            Control::DISPLACED_MAX => control.0,
+            1 => control.0 & !Control::OVERFLOW,
+            _ => control.0 - (1 << Control::DISPLACED_SHIFT),
+        };
+        self.bucket.0[CONTROL].store(word, Relaxed);
     }
 
     /// Takes the bucket out of its table.
@@ -240,6 +249,6 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         // Pairs with the acquires in `control` and `try_lock`.
         self.bucket.0[CONTROL]
-            .store(self.control.0.wrapping_add(2 * Control::LIVE + Control::READY), Release);
+            .store(self.control().0.wrapping_add(2 * Control::LIVE + Control::READY), Release);
     }
 }

@@ -1,14 +1,15 @@
 //! Changes to one key, under its locks.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Acquire;
 
 use pagealloc::Location;
 
-use crate::bucket::{Locked, Slot};
+use crate::bucket::{Bucket, Locked, Slot};
 use crate::index::{Index, Route, Summary, Table};
-use crate::primitive::Backoff;
+use crate::primitive::{AtomicU64, Backoff};
 use crate::tags::Tag;
 
 /// No bucket from the key's home on has a free slot. Drop the entry and call [`Index::extend`].
@@ -21,11 +22,10 @@ pub struct Full;
 /// A thread must hold one entry at a time.
 #[derive(Debug)]
 pub struct Entry<'a, S> {
-    /// A later bucket and its distance, if the slot is not at home.
-    away: Option<(Locked<'a>, usize)>,
+    /// The bucket with the slot, if that is not the home. It is unlocked first.
+    away: Option<Locked<'a>>,
     home: Locked<'a>,
     table: &'a Table,
-    position: usize,
     hash: u64,
     /// The key's slot if `location` is some, else one that was reserved for it.
     slot: Option<Slot>,
@@ -37,38 +37,40 @@ impl<S: Summary> Index<S> {
     #[inline(always)]
     fn try_lock_home(&self, hash: u64) -> Option<(Route<'_>, Locked<'_>)> {
         let route = self.route(hash);
-        let locked = route.table.bucket(route.home).try_lock()?;
+        let locked = route.table.get(route.home)?.try_lock()?;
         // Under an older geometry this could be any bucket of a reused table.
         (self.geometry() == route.geometry).then_some((route, locked))
     }
 
+    /// Returns what `keep` makes of the route, so that the rest need not be stored.
     #[cold]
-    fn wait_for_home(&self, hash: u64) -> (Route<'_>, Locked<'_>) {
+    #[inline(never)]
+    fn wait_for_home<'a, T>(&'a self, hash: u64, keep: impl Fn(Route<'a>) -> T) -> (T, Locked<'a>) {
         let backoff = Backoff::new();
         loop {
-            backoff.snooze();
-            if let Some(home) = self.try_lock_home(hash) {
-                return home;
+            if let Some((route, home)) = self.try_lock_home(hash) {
+                return (keep(route), home);
             }
+            backoff.snooze();
         }
     }
 
     /// Locks the key whose location satisfies `is_key`, which sees only settled locations.
     #[inline(always)]
     pub fn lock(&self, hash: u64, mut is_key: impl FnMut(Location) -> bool) -> Entry<'_, S> {
-        let (route, home) = match self.try_lock_home(hash) {
-            Some(home) => home,
-            None => self.wait_for_home(hash),
+        let (table, home) = match self.try_lock_home(hash) {
+            Some((route, home)) => (route.table, home),
+            None => self.wait_for_home(hash, |route| route.table),
         };
         let tag = Tag::of(hash);
         let mut found = search(&home, tag, &mut is_key);
-        let mut entry = Entry::absent(route.table, route.home, home, hash);
+        let mut entry = Entry::absent(table, home, hash);
         if found.is_none()
-            && entry.home.control.may_have_displaced(tag)
-            && let Some((away, slot)) =
-                search_later(route.table, route.home, entry.home.control.reach(), tag, is_key)
+            && entry.home.control().may_have_displaced(tag)
+            && let Some((away, slot)) = search_later(table, entry.home.bucket, tag, is_key)
         {
-            (entry.away, found) = (Some(away), Some(slot));
+            found = Some((slot, away.bucket.location(slot)));
+            entry.away = Some(away);
         }
         (entry.slot, entry.location) = found.unzip();
         entry
@@ -82,8 +84,7 @@ impl<S: Summary> Index<S> {
         range.end = range.end.min(1 << 32);
         while !range.is_empty() {
             let hash = range.start << 32;
-            let (route, home) =
-                self.try_lock_home(hash).unwrap_or_else(|| self.wait_for_home(hash));
+            let (route, home) = self.wait_for_home(hash, |route| route);
             let mut end = range.end.min(end_of(route.home, route.homes));
             if route.geometry.is_resizing() {
                 // A new home can straddle the cursor, and so be only partly filled.
@@ -95,8 +96,8 @@ impl<S: Summary> Index<S> {
                 locked.occupied().for_each(|slot| visit(locked.bucket.location(slot), &part));
             };
             show(&home);
-            (route.table.after(route.home, home.control.reach()))
-                .filter_map(|(_, bucket)| bucket.lock())
+            (route.table.after(route.home, home.control().reach()))
+                .filter_map(Bucket::lock)
                 .for_each(|locked| show(&locked));
             range.start = end;
         }
@@ -119,50 +120,49 @@ fn search(
 }
 
 #[inline(never)]
-fn search_later(
-    table: &Table,
-    home: usize,
-    reach: usize,
+fn search_later<'a>(
+    table: &'a Table,
+    home: Bucket,
     tag: Tag,
     mut is_key: impl FnMut(Location) -> bool,
-) -> Option<((Locked<'_>, usize), (Slot, Location))> {
-    table.after(home, reach).find_map(|(distance, bucket)| {
+) -> Option<(Locked<'a>, Slot)> {
+    table.after(table.position(home), home.control().reach()).find_map(|bucket| {
         // Holding the home keeps our key's tag in place, so other buckets need not be locked.
         bucket.matching(tag).next()?;
-        let locked = bucket.lock()?;
-        let found = search(&locked, tag, &mut is_key)?;
-        Some(((locked, distance), found))
+        let locked = bucket.try_lock().or_else(|| bucket.lock())?;
+        let (slot, _) = search(&locked, tag, &mut is_key)?;
+        Some((locked, slot))
     })
 }
 
 #[inline(never)]
-fn vacancy_later(table: &Table, home: usize, end: usize) -> Option<((Locked<'_>, usize), Slot)> {
-    table.after(home, end.saturating_sub(home + 1)).find_map(|(distance, bucket)| {
+fn vacancy_later<'a>(table: &'a Table, home: Bucket, end: usize) -> Option<(Locked<'a>, Slot)> {
+    let home = table.position(home);
+    table.after(home, end.saturating_sub(home + 1)).find_map(|bucket| {
         bucket.matching(Tag::EMPTY).next()?;
-        let locked = bucket.lock()?;
+        let locked = bucket.try_lock().or_else(|| bucket.lock())?;
         let slot = locked.matching(Tag::EMPTY).next()?;
-        Some(((locked, distance), slot))
+        Some((locked, slot))
     })
 }
 
 impl<'a, S: Summary> Entry<'a, S> {
     #[inline(always)]
-    pub(crate) fn absent(table: &'a Table, position: usize, home: Locked<'a>, hash: u64) -> Self {
-        Self {
-            away: None,
-            home,
-            table,
-            position,
-            hash,
-            slot: None,
-            location: None,
-            summary: PhantomData,
-        }
+    pub(crate) fn absent(table: &'a Table, home: Locked<'a>, hash: u64) -> Self {
+        Self { away: None, home, table, hash, slot: None, location: None, summary: PhantomData }
     }
 
     #[inline(always)]
-    fn holder(&self) -> &Locked<'a> {
-        self.away.as_ref().map_or(&self.home, |(locked, _)| locked)
+    fn holder(&self) -> ManuallyDrop<Locked<'a>> {
+        // A second name for the same lock. A reference would keep the entry out of registers.
+        ManuallyDrop::new(Locked {
+            bucket: self.away.as_ref().map_or(self.home.bucket, |away| away.bucket),
+        })
+    }
+
+    #[inline(always)]
+    fn summary(&self) -> Option<&'a [AtomicU64; 2]> {
+        self.table.summary(self.table.position(self.home.bucket))
     }
 
     /// Where the key is, if it is present.
@@ -203,10 +203,10 @@ impl<'a, S: Summary> Entry<'a, S> {
         }
         if self.slot.is_none() {
             let (away, slot) =
-                vacancy_later(self.table, self.position, end(self.table)).ok_or(Full)?;
+                vacancy_later(self.table, self.home.bucket, end(self.table)).ok_or(Full)?;
             (self.away, self.slot) = (Some(away), Some(slot));
         }
-        Ok(self.position + self.away.as_ref().map_or(0, |(_, distance)| *distance))
+        Ok(self.table.position(self.holder().bucket))
     }
 
     /// Points the key at `location`, adding it if it is absent.
@@ -221,14 +221,14 @@ impl<'a, S: Summary> Entry<'a, S> {
         self.set_score(score);
         if self.location.replace(location).is_none() {
             let tag = Tag::of(self.hash);
-            match &mut self.away {
-                None => self.home.set_tag(slot, tag),
-                Some((away, distance)) => {
-                    away.set_tag(slot, tag);
-                    self.home.add_displaced(tag, *distance);
-                }
+            self.holder().set_tag(slot, tag);
+            if let Some(away) = &self.away {
+                self.home.add_displaced(
+                    tag,
+                    self.table.position(away.bucket) - self.table.position(self.home.bucket),
+                );
             }
-            if let Some(words) = self.table.summary(self.position) {
+            if let Some(words) = self.summary() {
                 S::add(words, self.hash);
             }
         }
@@ -238,14 +238,11 @@ impl<'a, S: Summary> Entry<'a, S> {
     #[inline(always)]
     pub fn remove(&mut self) {
         let Some(slot) = self.location.take().and(self.slot) else { return };
-        match &mut self.away {
-            None => self.home.set_tag(slot, Tag::EMPTY),
-            Some((away, _)) => {
-                away.set_tag(slot, Tag::EMPTY);
-                self.home.remove_displaced();
-            }
+        self.holder().set_tag(slot, Tag::EMPTY);
+        if self.away.is_some() {
+            self.home.remove_displaced();
         }
-        if let Some(words) = self.table.summary(self.position) {
+        if let Some(words) = self.summary() {
             S::remove(words, self.hash);
         }
     }

@@ -103,11 +103,16 @@ impl Table {
         self.summaries.as_ref().map(|words| &words.reserved().as_chunks().0[home])
     }
 
-    /// The live buckets after `home`, up to `reach` of them, each with its distance.
-    pub fn after(&self, home: usize, reach: usize) -> impl Iterator<Item = (usize, Bucket<'_>)> {
+    #[inline(always)]
+    pub fn position(&self, bucket: Bucket) -> usize {
+        (bucket.0.as_ptr().addr() - self.buckets.reserved().as_ptr().addr()) / size_of_val(bucket.0)
+    }
+
+    /// The live buckets after `home`, up to `reach` of them.
+    #[inline(always)]
+    pub fn after(&self, home: usize, reach: usize) -> impl Iterator<Item = Bucket<'_>> {
         (0..reach).map_while(move |passed| {
-            let bucket = self.get(home + passed + 1)?;
-            bucket.control().is_live().then_some((passed + 1, bucket))
+            self.get(home + passed + 1).filter(|bucket| bucket.control().is_live())
         })
     }
 }
@@ -171,6 +176,7 @@ impl<S: Summary> Index<S> {
     }
 
     /// The number of home buckets, of ten slots each, before any resize in progress.
+    #[inline]
     pub fn homes(&self) -> usize {
         self.geometry().homes()
     }

@@ -123,7 +123,7 @@ impl<S: Summary> Index<S> {
                     // A locked bucket is searched too: our key cannot change in it unless the home
                     // does, and a match there is retried.
                     found = (route.table.after(route.home, home.control.reach()))
-                        .find_map(|(_, bucket)| search(self.window(bucket, route.geometry)));
+                        .find_map(|bucket| search(self.window(bucket, route.geometry)));
                 }
                 match found {
                     Some(candidate) if candidate.window.control.is_ready() => return found,

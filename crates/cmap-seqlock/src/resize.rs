@@ -144,7 +144,7 @@ impl<S: Summary> Index<S> {
             }
             let position = home_among(new_homes, hash);
             let home = new.bucket(position).lock().expect("it was just committed");
-            let mut entry = Entry::<S>::absent(new, position, home, hash);
+            let mut entry = Entry::<S>::absent(new, home, hash);
             usable = usable.max(1 + entry.reserve_before(|_| end).expect("the tail is ours"));
             entry.set(location, locked[bucket].bucket.score(slot));
             locked[bucket].set_tag(slot, Tag::EMPTY);
@@ -172,7 +172,7 @@ impl Table {
         {
             position += 1;
             if position <= homes.end {
-                end = end.max(position.saturating_add(bucket.control.reach()));
+                end = end.max(position.saturating_add(bucket.control().reach()));
             }
             locked.push(bucket);
         }

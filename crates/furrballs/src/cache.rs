@@ -57,7 +57,7 @@ impl Cache {
     }
 
     #[inline(always)]
-    fn home_store(&self) -> &Store {
+    pub(crate) fn home_store(&self) -> &Store {
         self.home.as_deref().unwrap_or_else(|| self.engine.current_store())
     }
 
@@ -80,7 +80,7 @@ impl Cache {
     /// value is then removed, so that it is not served in place of the new one.
     #[inline]
     pub fn insert(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<(), Error> {
-        self.engine.insert(self.home(), key.as_ref(), self.space, value.as_ref(), None)
+        self.engine.insert(self.home_store(), key.as_ref(), self.space, value.as_ref(), None)
     }
 
     /// As [`insert`](Self::insert), for an entry that expires after `ttl`. `Duration::MAX` is never.
@@ -91,7 +91,7 @@ impl Cache {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<(), Error> {
-        self.engine.insert(self.home(), key.as_ref(), self.space, value.as_ref(), Some(&ttl))
+        self.engine.insert(self.home_store(), key.as_ref(), self.space, value.as_ref(), Some(&ttl))
     }
 
     /// A copy of a key's value.
@@ -103,7 +103,7 @@ impl Cache {
     /// Calls `read` on a key's value, without an allocation. A large value is not even copied.
     #[inline]
     pub fn get_with<R>(&self, key: impl AsRef<[u8]>, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.engine.get_at(self.home_store(), self.key(key.as_ref()), read)
+        self.engine.get(self.home_store(), self.key(key.as_ref()), read)
     }
 
     /// Calls `read` with the position and value of each key that is present, in order. It is several

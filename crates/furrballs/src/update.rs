@@ -117,7 +117,7 @@ impl Cache {
         value: &[u8],
         ttl: Option<&Duration>,
     ) -> Result<bool, Error> {
-        self.engine.insert_if(self.home(), self.key(key), value, ttl, holds(expected))
+        self.engine.insert_if(self.home_store(), self.key(key), value, ttl, holds(expected))
     }
 }
 

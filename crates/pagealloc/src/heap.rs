@@ -170,7 +170,7 @@ impl<M: Default> Heap<M> {
         Ok(OpenPage {
             id,
             generation: Generation::from_bits(generation),
-            start: self.pool(pool).location(id, 0),
+            start: self.pool(pool).start(id),
             granule_shift: self.geometry.granule_shift,
             filled: 0,
             bytes: page.bytes(),

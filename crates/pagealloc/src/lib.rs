@@ -42,7 +42,7 @@ pub use page::{OpenPage, Page};
 pub use pins::{Pin, Pins};
 #[cfg(not(loom))]
 pub use plain_words::PlainWords;
-pub use pool::Pool;
+pub use pool::{Pool, Walk};
 pub use words::Words;
 
 /// The atomics of the code that loom checks.

@@ -136,13 +136,52 @@ impl<M> Pool<M> {
         self.region(page.class())?.page(page.slot())
     }
 
-    /// The location `offset` bytes into a page.
+    /// A page's words, for going through its records.
     #[inline]
-    pub fn location(&self, page: PageId, offset: usize) -> Location {
+    pub fn walk(&self, page: PageId) -> Walk<'_> {
+        let start = self.start(page);
+        Walk {
+            words: self.words(start),
+            start,
+            granule_shift: (usize::from(self.granule_words) * WORD).ilog2(),
+        }
+    }
+
+    /// The location of a page's first record.
+    #[inline]
+    pub(crate) fn start(&self, page: PageId) -> Location {
         if page.is_extent() {
             return page.extent_location();
         }
-        let granules = ((offset / WORD) >> self.granule_words.trailing_zeros()) as u32;
-        Location::from_bits(page.slot() as u32 * self.granules_per_page + granules)
+        Location::from_bits((page.slot() as u32).wrapping_mul(self.granules_per_page))
+    }
+}
+
+/// One page, addressed by offsets in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Walk<'a> {
+    words: &'a [AtomicU64],
+    start: Location,
+    granule_shift: u32,
+}
+
+impl<'a> Walk<'a> {
+    /// The words from `offset` on.
+    #[inline(always)]
+    pub fn words(&self, offset: usize) -> &'a [AtomicU64] {
+        self.words.get(offset / WORD..).unwrap_or_default()
+    }
+
+    /// The location of the record at `offset`.
+    #[inline(always)]
+    pub fn location(&self, offset: usize) -> Location {
+        Location::from_bits(self.start.bits() + (offset >> self.granule_shift) as u32)
+    }
+
+    /// The offset of the record after one of `bytes` at `offset`.
+    #[inline(always)]
+    pub fn after(&self, offset: usize, bytes: usize) -> usize {
+        let mask = (1 << self.granule_shift) - 1;
+        (offset + bytes + mask) & !mask
     }
 }

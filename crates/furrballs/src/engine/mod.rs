@@ -15,6 +15,7 @@ mod lanes;
 mod loan;
 mod migrate;
 mod pages;
+mod plain;
 mod plan;
 mod queues;
 mod read;
@@ -90,6 +91,8 @@ pub(crate) struct Engine {
     ghost_goal: AtomicUsize,
     evicting: AtomicBool,
     listener: Option<Listener>,
+    /// The default policy, no listener and no default expiry.
+    writes_plainly: bool,
     sweepers: Lanes<Option<Job>>,
     /// A hint that a sweeper has, or could find, something to do.
     sweep_wanted: CachePadded<AtomicBool>,
@@ -136,6 +139,9 @@ impl Engine {
             ghosts: Words::reserve(Remarc::ghost_words(max_entries), &budget, None)?,
             ghost_goal: 0.into(),
             evicting: false.into(),
+            writes_plainly: settings.policy == crate::Policy::Remarc
+                && settings.listener.is_none()
+                && settings.time_to_live.min(settings.time_to_idle) == Duration::MAX,
             listener: settings.listener,
             sweepers: Lanes::new(lanes * bindings.len().next_power_of_two(), || None),
             sweep_wanted: Default::default(),

@@ -84,6 +84,10 @@ impl Notes {
         self.garbage.load(Relaxed) as usize
     }
 
+    pub fn raise_garbage(&self, bytes: usize) {
+        self.garbage.fetch_max(bytes as u32, Relaxed);
+    }
+
     /// Counts garbage, or takes some back, and says whether the page must be refiled.
     #[inline]
     pub fn add_garbage(&self, bytes: i32) -> bool {

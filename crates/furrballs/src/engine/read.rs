@@ -10,7 +10,7 @@ use policy_remarc::Score;
 use super::counters::Counter;
 use super::key::{Key, Space};
 use super::loan::Loan;
-use super::record::{EMPTY_BUFFER, Stored, load_plain};
+use super::record::{EMPTY_BUFFER, Plain, Stored};
 use super::remote::{HintProof, Numa, Trail};
 use super::{Engine, Store, pool_of, thread};
 use crate::Value;
@@ -50,12 +50,13 @@ impl Engine {
     /// instruction counts: only if it is short can the processor overlap its two cache misses with
     /// those of the next read.
     #[inline(always)]
-    pub fn get_at<R>(&self, home: &Store, key: Key, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    pub fn get<R>(&self, home: &Store, key: Key, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
         match home.index.glance(key.hash) {
             Glance::Maybe(candidate) => {
                 let mut buffer = EMPTY_BUFFER;
                 if let Some(window) = home.pool.window(candidate.location())
-                    && let Some(bytes) = load_plain(window, &key, &mut buffer)
+                    && let Some(bytes) =
+                        Plain::of(window, &key).and_then(|entry| entry.load_value(&mut buffer))
                     && candidate.is_current()
                 {
                     self.note_access(&candidate, key.hash);
@@ -127,7 +128,7 @@ impl Engine {
                 }
             }
             for (position, &key) in hashed.iter().enumerate() {
-                self.get_at(home, key, |bytes| read(batch * BATCH + position, bytes));
+                self.get(home, key, |bytes| read(batch * BATCH + position, bytes));
             }
         }
     }

@@ -133,11 +133,13 @@ impl Header {
 
     #[inline(always)]
     pub fn value_len(self) -> usize {
-        if self.is_huge() {
-            (self.0 >> Self::SIZES_SHIFT) as usize + 1
-        } else {
-            (self.0 >> Self::LENGTH_SHIFT) as usize
-        }
+        if self.is_huge() { (self.0 >> Self::SIZES_SHIFT) as usize + 1 } else { self.short_len() }
+    }
+
+    /// The length of a value that is not huge.
+    #[inline(always)]
+    fn short_len(self) -> usize {
+        (self.0 >> Self::LENGTH_SHIFT) as usize
     }
 
     #[inline(always)]
@@ -159,10 +161,12 @@ impl Header {
     /// The bytes that it was allocated, which is more if a shorter value has replaced the first.
     #[inline(always)]
     pub fn slot_bytes(self) -> usize {
-        if self.is_huge() {
-            return self.bytes();
-        }
-        (self.value_start() + self.room()) * WORD
+        if self.is_huge() { self.huge_bytes() } else { (self.value_start() + self.room()) * WORD }
+    }
+
+    #[cold]
+    fn huge_bytes(self) -> usize {
+        self.bytes()
     }
 
     /// The header of a copy with no spare room.
@@ -176,18 +180,56 @@ impl Header {
     }
 }
 
-/// Copies the value of the entry that starts `window`, if it is `key`'s and *plain*: small and live,
-/// with no time or vote to attend to. As with any optimistic read, it may yet prove to be garbage.
-#[inline(always)]
-pub fn load_plain<'b>(window: &Window, key: &Key, buffer: &'b mut Buffer) -> Option<&'b [u8]> {
-    let header = window[0].load(Relaxed);
-    let is_plain = key.bytes.len() <= MAX_PLAIN_KEY
-        && (header ^ Header::identity(key)) << (64 - Header::SIZES_SHIFT) == 0;
-    if !is_plain || !racy::equals(&window[1..], key.bytes) {
-        return None;
+/// An entry that is live and not huge, with a short key, and no time or vote to attend to. Most are,
+/// and its fixed window spares the bounds checks.
+#[derive(Clone, Copy)]
+pub struct Plain<'a> {
+    header: Header,
+    value: &'a [AtomicU64; MAX_SMALL / WORD],
+}
+
+impl<'a> Plain<'a> {
+    /// Whether an entry of these lengths is plain when written, and its value small.
+    #[inline(always)]
+    pub fn suits(key: &Key, value: &[u8]) -> bool {
+        key.bytes.len() <= MAX_PLAIN_KEY && value.len() <= MAX_SMALL
     }
-    let value = window[1 + racy::words_for(key.bytes.len())..].first_chunk()?;
-    racy::load_blocks(value, (header >> Header::LENGTH_SHIFT) as usize, buffer)
+
+    /// The entry that starts `window`, if it is plain and its key is as long as `key`.
+    #[inline(always)]
+    pub fn like(window: &'a Window, key: &Key) -> Option<Self> {
+        let header = Header(window[0].load(Relaxed));
+        if key.bytes.len() > MAX_PLAIN_KEY
+            || (header.0 ^ Header::identity(key)) << (64 - Header::SIZES_SHIFT) != 0
+        {
+            return None;
+        }
+        Some(Self { header, value: window[1 + racy::words_for(key.bytes.len())..].first_chunk()? })
+    }
+
+    /// The entry that starts `window`, if it is plain and `key`'s.
+    #[inline(always)]
+    pub fn of(window: &'a Window, key: &Key) -> Option<Self> {
+        Self::like(window, key).filter(|_| racy::equals(&window[1..], key.bytes))
+    }
+
+    /// Copies the value, if it is small.
+    #[inline(always)]
+    pub fn load_value(self, buffer: &mut Buffer) -> Option<&[u8]> {
+        racy::load_blocks(self.value, self.header.short_len(), buffer)
+    }
+
+    /// Whether a small value has the same length as this one, so that no account changes.
+    #[inline(always)]
+    pub fn is_as_long_as(self, value: &[u8]) -> bool {
+        self.header.short_len() == value.len()
+    }
+
+    /// Replaces a locked entry's value by one that [is as long](Self::is_as_long_as).
+    #[inline(always)]
+    pub fn overwrite(self, value: &[u8]) {
+        racy::store(self.value, value);
+    }
 }
 
 /// A view of the entry at some location. Unless its bucket is locked or its page is being swept,
@@ -222,9 +264,13 @@ impl<'a> Stored<'a> {
         fence(Release);
         let entry = Self { header, words };
         words[0].store(header.0, Relaxed);
-        entry.set_lifetime(lifetime);
-        racy::store(&words[1 + header.time_words()..], key.bytes);
-        racy::store(&words[header.value_start()..], value);
+        if lifetime.words > 0 {
+            entry.set_lifetime(lifetime);
+        }
+        let (key_words, value_words) =
+            words[1 + lifetime.words..].split_at(racy::words_for(key.bytes.len()));
+        racy::store(key_words, key.bytes);
+        racy::store(value_words, value);
         entry
     }
 
@@ -361,12 +407,12 @@ impl<'a> Stored<'a> {
     }
 
     /// A copy of the value. The length is trusted, so validate the header first.
-    pub fn value(&self) -> Value {
+    pub fn value(self) -> Value {
         copy_of(self.value_words().unwrap_or_default(), self.header.value_len())
     }
 
     /// A copy of the key of a settled entry.
-    pub fn key(&self) -> Value {
+    pub fn key(self) -> Value {
         copy_of(&self.words[1 + self.header.time_words()..], self.header.key_len())
     }
 
@@ -374,12 +420,16 @@ impl<'a> Stored<'a> {
     #[inline(always)]
     pub fn hash(&self, hasher: &Hasher) -> u64 {
         let (len, space, mut buffer) = (self.header.key_len(), self.header.space(), EMPTY_BUFFER);
-        if len > size_of::<Buffer>() {
-            return hasher.key(&self.key(), space).hash;
+        let words = self.words.get(1 + self.header.time_words()..).and_then(<[_]>::first_chunk);
+        match words.and_then(|words| racy::load_blocks(words, len, &mut buffer)) {
+            Some(key) => hasher.key(key, space).hash,
+            None => self.hash_long(hasher),
         }
-        hasher
-            .key(racy::load(&self.words[1 + self.header.time_words()..], len, &mut buffer), space)
-            .hash
+    }
+
+    #[cold]
+    fn hash_long(self, hasher: &Hasher) -> u64 {
+        hasher.key(&self.key(), self.header.space()).hash
     }
 }
 

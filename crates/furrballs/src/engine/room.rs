@@ -154,8 +154,14 @@ impl Engine {
         any
     }
 
-    /// A writer's share of the work, after it has appended `debt` bytes on a node.
+    /// [`upkeep`](Self::upkeep) for a cache with no listener.
     #[inline(never)]
+    pub(super) fn upkeep_unheard(&self, owner: Owner, debt: usize, appends: usize) {
+        self.upkeep(owner, debt, appends, &mut Removals::default());
+    }
+
+    /// A writer's share of the work, after it has appended `debt` bytes on a node.
+    #[inline]
     pub(super) fn upkeep(
         &self,
         owner: Owner,
@@ -163,7 +169,7 @@ impl Engine {
         appends: usize,
         removals: &mut Removals,
     ) {
-        if self.index_needs_tending(owner, appends) {
+        if self.store(owner).needs_tending(appends) {
             // The entry is stored whatever happens here, and a later write will try again.
             let _ = self.with_room(removals, || Ok(self.tend(owner, 1 + debt / 1024)?));
         }

@@ -4,15 +4,17 @@
 //! prefetches their buckets, so that a sweep rarely waits for memory.
 
 use gravity::Owner;
-use pagealloc::{Location, PageId, Priority, racy};
+use pagealloc::{Location, PageId, Priority, WORD, Walk, racy};
 use policy_remarc::{Queue, Remarc, Score, Swept, Verdict};
 
+use super::counters::Counter;
 use super::expiry::Horizon;
+use super::key::Space;
 use super::pages::Lane;
 use super::queues::Dirt;
 use super::record::Stored;
 use super::room::Effort;
-use super::{Engine, owner_of};
+use super::{Engine, Slot, Store, owner_of};
 use crate::Cause;
 use crate::removal::Removals;
 
@@ -48,10 +50,13 @@ pub struct Job {
     /// How far the page has been walked, and how far it goes.
     offset: usize,
     filled: usize,
-    found: [(Location, u64); SLICE_ENTRIES],
+    /// The offsets and hashes of the entries that the next slice settles.
+    found: [(usize, u64); SLICE_ENTRIES],
     found_len: usize,
-    /// The bytes that this sweep has turned into garbage.
-    vacated: usize,
+    /// The live bytes that had to stay on a page that was to be emptied.
+    stayed: usize,
+    /// Whether any entry had expired.
+    expired: bool,
     /// The queue for the page, if an entry that was to be copied had to stay on it.
     stays: Option<Queue>,
     /// The nodes that entries have moved to, by bit.
@@ -76,7 +81,8 @@ impl Engine {
             filled: self.heap.page(page).filled(),
             found: Default::default(),
             found_len: 0,
-            vacated: 0,
+            stayed: 0,
+            expired: false,
             stays: None,
             targets: 0,
         }
@@ -91,15 +97,15 @@ impl Engine {
     ) -> Option<Finished> {
         let job = sweeper.as_mut()?;
         let owner = owner_of(job.page);
-        if job.found_len > 0 {
-            let mut lane = self.store(owner).lanes.lock();
-            for position in 0..std::mem::take(&mut job.found_len) {
-                let (location, hash) = job.found[position];
-                self.settle(job, &mut lane, (owner, location, hash), effort, removals);
-            }
-        }
+        let (store, walk) = (&**self.store(owner), self.pool(owner).walk(job.page));
         let before = job.offset;
-        self.find_next(job, owner);
+        if self.writes_plainly && matches!(job.task, Task::Evict) {
+            self.settle_all::<true>(job, store, walk, effort, removals);
+            self.find_next::<true>(job, store, walk);
+        } else {
+            self.settle_all::<false>(job, store, walk, effort, removals);
+            self.find_next::<false>(job, store, walk);
+        }
         effort.examined += job.offset - before;
         if job.found_len > 0 || job.offset < job.filled {
             return None;
@@ -109,115 +115,145 @@ impl Engine {
         Some(Finished(nodes))
     }
 
-    fn find_next(&self, job: &mut Job, owner: Owner) {
-        let (pool, index, ghosts) =
-            (self.pool(owner), &self.store(owner).index, self.ghosts.as_slice());
-        let (mut bytes, mut skipped) = (0, 0);
-        while job.offset < job.filled
-            && job.found_len < SLICE_ENTRIES
-            && bytes < SLICE_BYTES
-            && skipped < SLICE_SKIPS
-        {
-            let location = pool.location(job.page, job.offset);
-            let words = pool.words(location);
+    /// `USUAL` says that this is an eviction in a cache that [writes plainly](Engine::writes_plainly),
+    /// and compiles the other cases out.
+    #[inline(never)]
+    fn find_next<const USUAL: bool>(&self, job: &mut Job, store: &Store, walk: Walk) {
+        let ghosts =
+            if USUAL || matches!(job.task, Task::Evict) { self.ghosts.as_slice() } else { &[] };
+        let (mut offset, mut found) = (job.offset, 0);
+        let mut end = job.filled.min(offset + SLICE_BYTES);
+        let mut skips = SLICE_SKIPS;
+        while offset < end && found < SLICE_ENTRIES {
+            let (at, words) = (offset, walk.words(offset));
             let entry = Stored::at(words);
-            let slot_bytes = self.aligned(entry.header.slot_bytes());
-            job.offset += slot_bytes;
+            offset = walk.after(at, entry.header.slot_bytes());
             // If entries are alike, this is the header that the next slice reads at this point.
             words
-                .get(slot_bytes / pagealloc::WORD * SLICE_ENTRIES)
+                .get((offset - at) / WORD * SLICE_ENTRIES)
                 .into_iter()
-                .for_each(racy::prefetch);
+                .for_each(racy::prefetch_for_write);
 
             let wanted = !entry.header.is_dead()
-                && match &mut job.task {
-                    Task::Evict | Task::Compact => true,
-                    Task::Expire(horizon) => horizon.has_passed(entry.deadline(), slot_bytes),
-                    Task::Migrate => self.wanted_by(owner, &entry).is_some(),
-                };
-            if !wanted {
-                skipped += 1;
-                continue;
+                && (USUAL
+                    || match &mut job.task {
+                        Task::Evict | Task::Compact => true,
+                        Task::Expire(horizon) => horizon.has_passed(entry.deadline(), offset - at),
+                        Task::Migrate => self.wanted_by(store.owner, &entry).is_some(),
+                    });
+            if wanted {
+                let hash = entry.hash(&self.hasher);
+                store.index.prefetch_for_write(hash);
+                Remarc::ghost_line(ghosts, hash).into_iter().for_each(racy::prefetch_for_write);
+                job.found[found] = (at, hash);
+                found += 1;
+            } else if skips > 0 {
+                // What is passed over costs a header, whatever its size.
+                (skips, end) = (skips - 1, job.filled.min(end + (offset - at)));
             }
-            let hash = entry.hash(&self.hasher);
-            index.prefetch_for_write(hash);
-            if let (Task::Evict, Some(ghost)) = (&job.task, Remarc::ghost_line(ghosts, hash)) {
-                racy::prefetch_for_write(ghost);
-            }
-            job.found[job.found_len] = (location, hash);
-            job.found_len += 1;
-            bytes += slot_bytes;
         }
+        (job.offset, job.found_len) = (offset, found);
     }
 
-    /// Decides one entry's fate under its lock, and carries it out.
-    #[inline(always)]
-    fn settle(
+    #[inline(never)]
+    fn settle_all<const USUAL: bool>(
         &self,
         job: &mut Job,
-        lane: &mut Lane,
-        found: (Owner, Location, u64),
+        store: &Store,
+        walk: Walk,
         effort: &mut Effort,
         removals: &mut Removals,
     ) {
-        let (owner, location, hash) = found;
-        let mut slot = self.store(owner).index.lock(hash, |candidate| candidate == location);
-        if slot.location().is_none() {
+        if job.found_len == 0 {
             return;
         }
-        let (entry, score) = (self.entry_at(owner, location), Score::from_bits(slot.score()));
-        let (is_live, target) = (self.expiry.is_live(&entry), self.wanted_by(owner, &entry));
-        let verdict = match job.task {
-            _ if !is_live => Verdict::Evict,
-            Task::Evict if self.exact.is_some() => Verdict::Evict,
-            Task::Evict => {
-                let (bytes, queue, may_keep) = (entry.header.bytes(), job.queue, effort.may_keep());
-                let swept = Swept {
-                    hash,
-                    bytes,
-                    queue,
-                    score,
-                    may_keep,
-                    wanted_elsewhere: target.is_some(),
-                };
-                self.remarc.verdict(&mut lane.tally, self.ghosts.as_slice(), swept)
+        let (mut lane, mut evicted) = (store.lanes.lock(), 0);
+        for position in 0..std::mem::take(&mut job.found_len).min(SLICE_ENTRIES) {
+            let (offset, hash) = job.found[position];
+            let location = walk.location(offset);
+            let mut slot = store.index.lock(hash, move |candidate| candidate == location);
+            if slot.location().is_none() {
+                continue;
             }
-            Task::Compact | Task::Migrate if target.is_some() => Verdict::Migrate(job.queue, score),
-            Task::Compact => Verdict::Keep(job.queue, score),
-            Task::Migrate => return,
-            // It was given a later deadline just now.
-            Task::Expire(_) => return self.note_deadline(owner, location, entry.deadline()),
-        };
-        let (Verdict::Keep(queue, score) | Verdict::Migrate(queue, score)) = verdict else {
-            self.exact.iter().for_each(|exact| exact.forget(hash));
-            self.unlink(
-                owner,
-                &mut slot,
-                &entry,
-                if is_live { Cause::Evicted } else { Cause::Expired },
-                removals,
-            );
-            entry.mark_dead();
-            job.vacated += self.live_bytes(entry.header);
-            return;
-        };
-        effort.kept += entry.header.bytes().min(self.heap.max_shared());
-        if let Verdict::Keep(..) = verdict
-            && !job.page.is_extent()
-            && lane.has_room(queue, entry.header.bytes())
-        {
-            return self.relocate(job, lane, (owner, &mut slot, &entry), queue, score);
+            let (entry, score) = (Stored::at(walk.words(offset)), Score::from_bits(slot.score()));
+            let is_live = self.expiry.is_live(&entry);
+            let verdict = if is_live {
+                self.judge::<USUAL>(job, &mut lane, (store.owner, entry, hash, score), effort)
+            } else {
+                Some(Verdict::Evict)
+            };
+            match verdict {
+                None => self.note_deadline(store.owner, location, entry.deadline()),
+                Some(Verdict::Evict) if USUAL && is_live && entry.header.space() == Space::USER => {
+                    slot.remove();
+                    entry.mark_dead();
+                    evicted += 1;
+                }
+                Some(Verdict::Evict) => {
+                    self.exact.iter().for_each(|exact| exact.forget(hash));
+                    self.unlink(
+                        store.owner,
+                        &mut slot,
+                        &entry,
+                        if is_live { Cause::Evicted } else { Cause::Expired },
+                        removals,
+                    );
+                    self.bury(store.owner, location, &entry);
+                    job.expired |= !is_live;
+                }
+                Some(Verdict::Keep(queue, score))
+                    if !job.page.is_extent() && lane.has_room(queue, entry.header.bytes()) =>
+                {
+                    effort.kept += entry.header.bytes();
+                    self.relocate(&mut lane, (store, &mut slot, &entry), queue, score);
+                }
+                Some(verdict @ (Verdict::Keep(queue, score) | Verdict::Migrate(queue, score))) => {
+                    effort.kept += entry.header.bytes().min(self.heap.max_shared());
+                    slot.set_score(score.bits());
+                    drop(slot);
+                    let target = self
+                        .wanted_by(store.owner, &entry)
+                        .filter(|_| matches!(verdict, Verdict::Migrate(..)));
+                    self.settle_slowly(
+                        job,
+                        &mut lane,
+                        (store.owner, location, hash),
+                        target,
+                        queue,
+                        score,
+                    );
+                }
+            }
         }
-        slot.set_score(score.bits());
-        drop(slot);
-        self.settle_slowly(
-            job,
-            lane,
-            found,
-            target.filter(|_| verdict != Verdict::Keep(queue, score)),
-            queue,
-            score,
-        );
+        store.counters.add(Counter::UserEntries, 0u64.wrapping_sub(evicted));
+        store.counters.add(Counter::Evictions, evicted);
+    }
+
+    /// The fate of a locked, live entry. `None` leaves it where it is.
+    #[inline(always)]
+    fn judge<const USUAL: bool>(
+        &self,
+        job: &Job,
+        lane: &mut Lane,
+        swept: (Owner, Stored, u64, Score),
+        effort: &Effort,
+    ) -> Option<Verdict> {
+        let ((owner, entry, hash, score), queue) = (swept, job.queue);
+        let wanted_elsewhere = self.wanted_by(owner, &entry).is_some();
+        if USUAL || (matches!(job.task, Task::Evict) && self.exact.is_none()) {
+            let (bytes, may_keep) = (entry.header.bytes(), effort.may_keep());
+            let swept = Swept { hash, bytes, queue, score, may_keep, wanted_elsewhere };
+            return Some(self.remarc.verdict(&mut lane.tally, self.ghosts.as_slice(), swept));
+        }
+        match job.task {
+            Task::Evict => Some(Verdict::Evict),
+            Task::Compact | Task::Migrate if wanted_elsewhere => {
+                Some(Verdict::Migrate(queue, score))
+            }
+            Task::Compact => Some(Verdict::Keep(queue, score)),
+            // Its votes or its deadline changed after it was found.
+            Task::Migrate | Task::Expire(_) => None,
+        }
     }
 
     /// Moves or keeps an entry when that needs other locks or a new page, and so the key unlocked.
@@ -235,7 +271,7 @@ impl Engine {
         if let (Some(numa), Some(target)) = (&self.numa, target)
             && let Some(entry) = self.migrate(numa, found, (target, queue, score))
         {
-            job.vacated += self.live_bytes(entry.header);
+            self.add_garbage(job.page, self.live_bytes(entry.header) as i32);
             job.targets |= 1 << target.index();
             return;
         }
@@ -247,16 +283,15 @@ impl Engine {
         let copy = !job.page.is_extent()
             && self.ensure_room(lane, queue, bytes, Priority::Reclaiming).is_ok();
         let mut slot = self.store(owner).index.lock(hash, |candidate| candidate == location);
+        let entry = self.entry_at(owner, location);
         match slot.location() {
             None => {}
-            Some(_) if copy => self.relocate(
-                job,
-                lane,
-                (owner, &mut slot, &self.entry_at(owner, location)),
-                queue,
-                score,
-            ),
-            Some(_) => job.stays = Some(queue),
+            Some(_) if copy => {
+                self.relocate(lane, (self.store(owner), &mut slot, &entry), queue, score)
+            }
+            Some(_) => {
+                (job.stays, job.stayed) = (Some(queue), job.stayed + self.live_bytes(entry.header))
+            }
         }
     }
 
@@ -264,19 +299,17 @@ impl Engine {
     #[inline(always)]
     fn relocate(
         &self,
-        job: &mut Job,
         lane: &mut Lane,
-        locked: (Owner, &mut super::Slot, &Stored),
+        locked: (&Store, &mut Slot, &Stored),
         queue: Queue,
         score: Score,
     ) {
-        let (owner, slot, entry) = locked;
+        let (store, slot, entry) = locked;
         let location = lane.bump(queue, entry.header.bytes()).expect("the lane has room");
-        entry.copy_to(self.pool(owner).words(location), entry.header.votes());
-        self.note_deadline(owner, location, entry.deadline());
+        entry.copy_to(store.pool.words(location), entry.header.votes());
+        self.note_deadline(store.owner, location, entry.deadline());
         slot.set(location, score.bits());
         entry.mark_dead();
-        job.vacated += self.live_bytes(entry.header);
     }
 
     /// Frees a job's page or puts it back. Returns the job that should follow at once, if any.
@@ -287,7 +320,10 @@ impl Engine {
             return None;
         }
         let notes = &heap.page(page).notes;
-        notes.add_garbage(job.vacated as i32);
+        if job.task.empties_page() {
+            // It was to be freed, so what left it was not counted one by one.
+            notes.raise_garbage(job.filled.saturating_sub(job.stayed));
+        }
         let dirt = Dirt::of(notes.garbage(), job.filled);
         let mut queues = self.queues();
         match (&job.task, job.stays) {
@@ -304,10 +340,7 @@ impl Engine {
                     job.filled / 16
                 }));
                 // Expired entries make room before live ones, even at the price of much copying.
-                if job.vacated > 0
-                    && dirt >= Dirt::SIXTEENTH
-                    && (effort.urgent || self.is_pressed())
-                {
+                if job.expired && dirt >= Dirt::SIXTEENTH && (effort.urgent || self.is_pressed()) {
                     return Some(self.begin(page, Task::Compact));
                 }
             }

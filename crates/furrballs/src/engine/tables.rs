@@ -7,10 +7,10 @@ use gravity::Owner;
 use pagealloc::{Location, NoRoom, WORD, os_page_bytes, racy};
 use policy_remarc::Remarc;
 
-use super::Engine;
 use super::counters::Counter;
 use super::remote::NodeFilter;
 use super::sweep::Finished;
+use super::{Engine, Store};
 
 /// The most words by which the ghosts change size in one call.
 const GHOST_STEP: usize = 32 << 10;
@@ -31,6 +31,15 @@ impl Records for Entries<'_> {
     }
 }
 
+impl Store {
+    /// Counting the entries reads every thread's counters, so a larger index is checked less often.
+    #[inline(always)]
+    pub(super) fn needs_tending(&self, appends: usize) -> bool {
+        let interval = 1 << (self.index.homes() / 16).clamp(16, 4096).ilog2();
+        self.index.is_resizing() || appends & (interval - 1) == 0
+    }
+}
+
 impl Engine {
     pub(super) fn entries_on(&self, owner: Owner) -> usize {
         let counters = &self.store(owner).counters;
@@ -39,14 +48,6 @@ impl Engine {
 
     pub(super) fn entries(&self) -> usize {
         self.homes.all().map(|owner| self.entries_on(owner)).sum()
-    }
-
-    /// Counting the entries reads every thread's counters, so a larger index is checked less often.
-    #[inline]
-    pub(super) fn index_needs_tending(&self, owner: Owner, appends: usize) -> bool {
-        let index = &self.store(owner).index;
-        index.is_resizing()
-            || appends & ((index.homes() / 32).clamp(16, 4096).next_power_of_two() - 1) == 0
     }
 
     /// Starts to resize a node's index if it should be, and does up to `steps` of that.

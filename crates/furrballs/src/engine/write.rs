@@ -10,9 +10,9 @@ use policy_remarc::{Queue, Remarc, Score};
 use super::counters::Counter;
 use super::key::{Key, Space};
 use super::pages::{Lane, Room};
-use super::record::{Header, Lifetime, MAX_KEY, Stored};
+use super::record::{Header, Lifetime, MAX_KEY, Plain, Stored};
 use super::stripes::StripeGuard;
-use super::{Engine, Slot, pool_of};
+use super::{Engine, Slot, Store, pool_of};
 use crate::removal::Removals;
 use crate::{Cause, Error};
 
@@ -49,7 +49,7 @@ struct Staged {
 }
 
 /// How one try at a write ended.
-enum Attempt {
+pub(super) enum Attempt {
     Declined,
     Written,
     /// Written, and the lane's upkeep is due: its node, debt and count of appends.
@@ -84,24 +84,16 @@ impl Engine {
         LockedKey { slot, _stripe: stripe, owner, entry }
     }
 
-    /// Hashes a key that is about to be written, and starts to load its bucket.
-    #[inline(always)]
-    fn key_to_write<'a>(&self, home: Owner, bytes: &'a [u8], space: Space) -> Key<'a> {
-        let key = self.hasher.key(bytes, space);
-        self.store(home).index.prefetch_for_write(key.hash);
-        key
-    }
-
     pub fn insert(
         &self,
-        home: Owner,
+        home: &Store,
         key: &[u8],
         space: Space,
         value: &[u8],
         ttl: Option<&Duration>,
     ) -> Result<(), Error> {
         check_key(key)?;
-        self.insert_if(home, self.key_to_write(home, key, space), value, ttl, |_| true).map(drop)
+        self.insert_if(home, self.hasher.key(key, space), value, ttl, |_| true).map(drop)
     }
 
     /// Writes a value if `condition` accepts the key's live entry, or its absence, and says whether it
@@ -110,31 +102,59 @@ impl Engine {
     #[inline(always)]
     pub fn insert_if(
         &self,
-        home: Owner,
+        home: &Store,
         key: Key,
         value: &[u8],
         ttl: Option<&Duration>,
         mut condition: impl FnMut(Option<&Stored>) -> bool,
     ) -> Result<bool, Error> {
-        if let Some(ghost) = Remarc::ghost_line(self.ghosts.as_slice(), key.hash) {
-            racy::prefetch(ghost);
-        }
+        let begun = if self.writes_plainly && ttl.is_none() && Plain::suits(&key, value) {
+            match self.attempt_plainly(home, &key, value, &mut condition) {
+                Some(Attempt::Written) => return Ok(true),
+                Some(Attempt::WrittenOwing(owner, debt, appends)) => {
+                    self.upkeep_unheard(owner, debt, appends);
+                    return Ok(true);
+                }
+                begun => begun,
+            }
+        } else {
+            None
+        };
+        self.write(home.owner, (key.bytes, key.hash, key.space), value, ttl, begun, &mut condition)
+    }
+
+    /// Any write at all, from the start or from where a plain attempt stopped. The key comes in parts
+    /// so that the caller can keep it in registers.
+    #[inline(never)]
+    fn write(
+        &self,
+        home: Owner,
+        (bytes, hash, space): (&[u8], u64, Space),
+        value: &[u8],
+        ttl: Option<&Duration>,
+        begun: Option<Attempt>,
+        condition: &mut dyn FnMut(Option<&Stored>) -> bool,
+    ) -> Result<bool, Error> {
+        let key = Key { bytes, hash, space };
+        self.store(home).index.prefetch_for_write(hash);
+        self.prefetch_ghost(hash);
         let (bytes, limit) = (key.bytes.len() + value.len(), self.capacity.max_entry());
         if bytes > limit || key.bytes.len() > MAX_KEY {
             let error = check_key(key.bytes).err().unwrap_or(Error::EntryTooLarge { bytes, limit });
-            return Err(self.refuse(home, key, &mut condition, error));
+            return Err(self.refuse(home, key, condition, error));
         }
         let lifetime = self.expiry.lifetime(key.space, ttl);
         let write =
             Write { home, key, value, header: Header::new(&key, value.len(), &lifetime), lifetime };
         let mut removals = Removals::default();
-        match self.attempt(&write, None, &mut condition, &mut removals) {
-            Attempt::Written if self.listener.is_none() && self.exact.is_none() => {
-                // With no listener it is empty, and dropping it would cost a call.
-                std::mem::forget(removals);
-                Ok(true)
-            }
-            attempt => self.finish(&write, attempt, &mut condition, removals),
+        let attempt = begun.unwrap_or_else(|| self.attempt(&write, None, condition, &mut removals));
+        self.finish(&write, attempt, condition, removals)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_ghost(&self, hash: u64) {
+        if let Some(ghost) = Remarc::ghost_line(self.ghosts.as_slice(), hash) {
+            racy::prefetch(ghost);
         }
     }
 
@@ -151,7 +171,7 @@ impl Engine {
     }
 
     /// Does what an attempt left undone, with no lock held.
-    #[inline(never)]
+    #[inline(always)]
     fn finish(
         &self,
         write: &Write,
@@ -190,6 +210,7 @@ impl Engine {
     }
 
     /// Makes room while holding nothing, writes the entry there, and only then locks the key.
+    #[inline(never)]
     fn stage(
         &self,
         write: &Write,
@@ -206,7 +227,10 @@ impl Engine {
         let entry = self.create(write, owner, location);
         match self.attempt(write, Some(Staged { owner, location, score }), condition, removals) {
             Attempt::Written => Ok(match &mut room {
-                Room::Shared(lane, _) => self.note_append(lane, write, owner, queue, location),
+                Room::Shared(lane, _) => {
+                    self.announce(lane, queue, write.key.hash, location);
+                    self.note_append(lane, self.store(owner), bytes)
+                }
                 Room::Extent(..) => Attempt::WrittenOwing(owner, bytes, 0),
             }),
             unpublished => {
@@ -281,7 +305,8 @@ impl Engine {
         self.create(write, owner, location);
         publish(location, score);
         drop(locked);
-        self.note_append(&mut lane, write, owner, queue, location)
+        self.announce(&mut lane, queue, key.hash, location);
+        self.note_append(&mut lane, self.store(owner), header.bytes())
     }
 
     /// Whether no reader has a locked entry's value on loan. Looking costs a cache line for each pin,
@@ -333,23 +358,15 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn note_append(
-        &self,
-        lane: &mut Lane,
-        write: &Write,
-        owner: Owner,
-        queue: Queue,
-        location: Location,
-    ) -> Attempt {
-        self.announce(lane, queue, write.key.hash, location);
+    pub(super) fn note_append(&self, lane: &mut Lane, store: &Store, bytes: usize) -> Attempt {
         lane.appends = lane.appends.wrapping_add(1);
-        lane.debt += write.header.bytes();
+        lane.debt += bytes;
         if !lane.appends.is_multiple_of(UPKEEP_APPENDS) && lane.debt < UPKEEP_BYTES {
             return Attempt::Written;
         }
         let debt = std::mem::take(&mut lane.debt);
-        if self.sweep_wanted.load(Relaxed) || self.index_needs_tending(owner, lane.appends) {
-            Attempt::WrittenOwing(owner, debt, lane.appends)
+        if self.sweep_wanted.load(Relaxed) || store.needs_tending(lane.appends) {
+            Attempt::WrittenOwing(store.owner, debt, lane.appends)
         } else {
             Attempt::Written
         }
@@ -357,7 +374,7 @@ impl Engine {
 
     /// The point, under a key's lock, at which an insert or removal of it takes effect.
     #[inline(always)]
-    fn note_write(&self, key: &Key) {
+    pub(super) fn note_write(&self, key: &Key) {
         self.loads.note_write(key.hash);
     }
 
@@ -397,7 +414,7 @@ impl Engine {
 
     pub fn remove(&self, home: Owner, key: &[u8], space: Space) -> bool {
         key.len() <= MAX_KEY
-            && self.remove_if(home, self.key_to_write(home, key, space), |_| true) == Some(true)
+            && self.remove_if(home, self.hasher.key(key, space), |_| true) == Some(true)
     }
 
     /// Removes a key if `condition`, run under its lock, accepts its live entry or its absence. Gives

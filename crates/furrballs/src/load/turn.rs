@@ -26,7 +26,7 @@ impl<'a> Request<'a> {
     pub fn hit(&self) -> Option<Value> {
         let engine = &self.cache.engine;
         let is_due = engine.refresh_ahead.is_some() && self.is_fresh() == Some(false);
-        engine.get(self.cache.home(), self.key, |bytes| (!is_due).then(|| bytes.into()))?
+        engine.get(self.cache.home_store(), self.key, |bytes| (!is_due).then(|| bytes.into()))?
     }
 
     /// Whether the key is present and not due for a refresh, or `None` if it is absent.
@@ -123,7 +123,8 @@ impl Load<'_> {
         let engine = &*cache.engine;
         let is_attached = |_: Option<&Stored>| engine.loads.is_attached(key.hash, id);
         // The listener may run here, and may load, while this load's waiters are still waiting.
-        let stored = id.enclose(|| engine.insert_if(cache.home(), key, value, None, is_attached));
+        let stored =
+            id.enclose(|| engine.insert_if(cache.home_store(), key, value, None, is_attached));
         if let Err(error) = stored {
             tracing::debug!(%error, "a loaded value was not cached");
         }

@@ -2,8 +2,8 @@
 //!
 //! A copy that races returns a mix of old and new words, never undefined behaviour; the caller
 //! finds out by other means, such as a sequence number, whether to believe it. Every access is
-//! relaxed and covers whole words. Bytes are packed little end first, and the last word is padded
-//! with zeros. Each function panics if `words` is too short for the bytes.
+//! relaxed and stands for one of whole words, so what follows the bytes in their last word is
+//! unspecified. Each function panics if `words` is too short for the bytes.
 #![allow(unsafe_code)]
 
 #[cfg(any(not(target_arch = "x86_64"), feature = "portable", loom))]
@@ -19,10 +19,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::WORD;
 use crate::primitive::AtomicU64;
 
+/// The words that [`load_blocks`] moves at once.
+const BLOCK: usize = 4;
+
 /// The words that `bytes` bytes take.
 #[inline]
 pub const fn words_for(bytes: usize) -> usize {
-    bytes.div_ceil(WORD)
+    // Shorter than `div_ceil`, which guards against an overflow that no length can reach.
+    (bytes + (WORD - 1)) >> WORD.ilog2()
 }
 
 /// The last `bytes.len() % 8` bytes, which are not none, as a word padded with zeros.
@@ -44,8 +48,17 @@ fn tail(bytes: &[u8]) -> u64 {
 /// Writes `bytes` to the start of `words`.
 #[inline(always)]
 pub fn store(words: &[AtomicU64], bytes: &[u8]) {
+    if bytes.len() >= 2 * WORD {
+        return bulk::store(words, bytes);
+    }
+    store_each(words, bytes);
+}
+
+#[inline(always)]
+fn store_each(words: &[AtomicU64], bytes: &[u8]) {
     let (whole, rest) = bytes.as_chunks();
-    bulk::store(&words[..whole.len()], whole);
+    (words[..whole.len()].iter().zip(whole))
+        .for_each(|(word, bytes)| word.store(u64::from_ne_bytes(*bytes), Relaxed));
     if !rest.is_empty() {
         words[whole.len()].store(tail(bytes), Relaxed);
     }
@@ -81,6 +94,13 @@ pub fn store_half(words: &[AtomicU64], index: usize, half: u32) {
     bulk::store_half(words, index, half);
 }
 
+/// Sets byte `index % 8`, from the low end, of word `index / 8`. Only one thread at a time may write
+/// the word.
+#[inline(always)]
+pub fn store_byte(words: &[AtomicU64], index: usize, byte: u8) {
+    bulk::store_byte(words, index, byte);
+}
+
 /// Two words as one vector, which is not read atomically as a whole.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
@@ -112,21 +132,22 @@ pub fn load_blocks<'a, const WORDS: usize>(
     len: usize,
     buffer: &'a mut [MaybeUninit<u64>; WORDS],
 ) -> Option<&'a [u8]> {
-    const BLOCK: usize = 4;
-    const { assert!(WORDS >= 2 * BLOCK && WORDS.is_multiple_of(BLOCK)) };
-    let mut load_block =
-        |start: usize| bulk::load(&words[start..start + BLOCK], &mut buffer[start..start + BLOCK]);
-    load_block(0);
+    const { assert!(WORDS >= 2 * BLOCK && WORDS.is_multiple_of(2 * BLOCK)) };
+    bulk::load_block::<0>(words, buffer);
     if len > BLOCK * WORD {
-        load_block(BLOCK);
+        bulk::load_block::<BLOCK>(words, buffer);
         if len > 2 * BLOCK * WORD {
             if len > WORDS * WORD {
                 return None;
             }
-            (2..WORDS / BLOCK)
-                .map(|block| block * BLOCK)
-                .take_while(|start| start * WORD < len)
-                .for_each(load_block);
+            let mut start = 2 * BLOCK;
+            while start * WORD < len && start < WORDS {
+                bulk::load_block::<0>(&words[start..], &mut buffer[start..]);
+                if (start + BLOCK) * WORD < len {
+                    bulk::load_block::<BLOCK>(&words[start..], &mut buffer[start..]);
+                }
+                start += 2 * BLOCK;
+            }
         }
     }
     // SAFETY: every block that starts within the first `len` bytes was initialised.

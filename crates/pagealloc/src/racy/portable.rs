@@ -1,8 +1,9 @@
-//! A word at a time. Both sides of each call have the same length.
+//! A word at a time.
 
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Target;
+use super::{BLOCK, Target};
 use crate::WORD;
 use crate::primitive::AtomicU64;
 
@@ -12,8 +13,19 @@ pub(super) fn load(from: &[AtomicU64], to: &mut [impl Target]) {
 }
 
 #[inline]
-pub fn store(to: &[AtomicU64], from: &[[u8; WORD]]) {
-    to.iter().zip(from).for_each(|(to, from)| to.store(u64::from_ne_bytes(*from), Relaxed));
+pub fn store(to: &[AtomicU64], from: &[u8]) {
+    super::store_each(to, from);
+}
+
+#[inline]
+pub fn load_block<const START: usize>(from: &[AtomicU64], to: &mut [MaybeUninit<u64>]) {
+    load(&from[START..START + BLOCK], &mut to[START..START + BLOCK]);
+}
+
+#[inline]
+pub fn store_byte(words: &[AtomicU64], index: usize, byte: u8) {
+    let (word, shift) = (&words[index / WORD], index % WORD * 8);
+    word.store(word.load(Relaxed) & !(0xff << shift) | u64::from(byte) << shift, Relaxed);
 }
 
 #[inline]

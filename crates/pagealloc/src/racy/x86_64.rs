@@ -1,76 +1,77 @@
-//! Two words at a time, in assembly. Both sides of each call have the same length.
+//! Two words at a time, in assembly.
 //!
 //! The compiler never merges atomic accesses into vector ones, and may not race with plain ones.
 //! Assembly is opaque to it: the moves below stand for relaxed loads and stores of the aligned
 //! words that they cover, each yielding some value and nothing worse when it races.
 
 use std::arch::asm;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Target;
+use super::{BLOCK, Target};
 use crate::WORD;
 
-/// Moves `words` words, at least two. The last move overlaps the one before rather than branch on
+/// Moves `len` bytes, at least sixteen. The last move overlaps the one before rather than branch on
 /// the remainder.
 ///
 /// # Safety
 ///
-/// `from` is readable and `to` writable for that many words, and other threads touch either only
+/// `from` is readable and `to` writable for that many bytes, and other threads touch either only
 /// atomically.
 #[inline(always)]
-unsafe fn move_words(from: *const u64, to: *mut u64, words: usize) {
+unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
     macro_rules! move_both_ends {
         ($($line:literal),+) => {
             asm!(
                 $($line),+,
-                from = in(reg) from, to = in(reg) to, n = in(reg) words,
+                from = in(reg) from, to = in(reg) to, n = in(reg) len,
                 out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
                 options(nostack, preserves_flags),
             )
         };
     }
-    // SAFETY: each branch stays within `words` words of both pointers, given its length test.
+    // SAFETY: each branch stays within `len` bytes of both pointers, given its length test.
     unsafe {
-        if words <= 4 {
+        if len <= 32 {
             move_both_ends!(
                 "movups xmm0, [{from}]",
-                "movups xmm1, [{from} + 8*{n} - 16]",
+                "movups xmm1, [{from} + {n} - 16]",
                 "movups [{to}], xmm0",
-                "movups [{to} + 8*{n} - 16], xmm1"
+                "movups [{to} + {n} - 16], xmm1"
             );
-        } else if words <= 8 {
+        } else if len <= 64 {
             move_both_ends!(
                 "movups xmm0, [{from}]",
                 "movups xmm1, [{from} + 16]",
-                "movups xmm2, [{from} + 8*{n} - 32]",
-                "movups xmm3, [{from} + 8*{n} - 16]",
+                "movups xmm2, [{from} + {n} - 32]",
+                "movups xmm3, [{from} + {n} - 16]",
                 "movups [{to}], xmm0",
                 "movups [{to} + 16], xmm1",
-                "movups [{to} + 8*{n} - 32], xmm2",
-                "movups [{to} + 8*{n} - 16], xmm3"
+                "movups [{to} + {n} - 32], xmm2",
+                "movups [{to} + {n} - 16], xmm3"
             );
         } else {
-            let move_line = |word: usize| {
+            let move_line = |at: usize| {
                 asm!(
-                    "movups xmm0, [{from} + 8*{n}]",
-                    "movups xmm1, [{from} + 8*{n} + 16]",
-                    "movups xmm2, [{from} + 8*{n} + 32]",
-                    "movups xmm3, [{from} + 8*{n} + 48]",
-                    "movups [{to} + 8*{n}], xmm0",
-                    "movups [{to} + 8*{n} + 16], xmm1",
-                    "movups [{to} + 8*{n} + 32], xmm2",
-                    "movups [{to} + 8*{n} + 48], xmm3",
-                    from = in(reg) from, to = in(reg) to, n = in(reg) word,
+                    "movups xmm0, [{from} + {n}]",
+                    "movups xmm1, [{from} + {n} + 16]",
+                    "movups xmm2, [{from} + {n} + 32]",
+                    "movups xmm3, [{from} + {n} + 48]",
+                    "movups [{to} + {n}], xmm0",
+                    "movups [{to} + {n} + 16], xmm1",
+                    "movups [{to} + {n} + 32], xmm2",
+                    "movups [{to} + {n} + 48], xmm3",
+                    from = in(reg) from, to = in(reg) to, n = in(reg) at,
                     out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
                     options(nostack, preserves_flags),
                 );
             };
-            let mut word = 0;
-            while word < words - 8 {
-                move_line(word);
-                word += 8;
+            let mut at = 0;
+            while at < len - 64 {
+                move_line(at);
+                at += 64;
             }
-            move_line(words - 8);
+            move_line(len - 64);
         }
     }
 }
@@ -83,19 +84,41 @@ pub(super) fn load<T: Target>(from: &[AtomicU64], to: &mut [T]) {
         ([from], to) => to[0].set(from.load(Relaxed)),
         // SAFETY: both are that many words long; `from` is atomic and `to` is ours alone.
         (from, to) => unsafe {
-            move_words(from.as_ptr().cast(), to.as_mut_ptr().cast(), from.len())
+            move_bytes(from.as_ptr().cast(), to.as_mut_ptr().cast(), size_of_val(from))
         },
     }
 }
 
 #[inline(always)]
-pub fn store(to: &[AtomicU64], from: &[[u8; WORD]]) {
-    assert!(from.len() == to.len());
-    match from {
-        [] => {}
-        [from] => to[0].store(u64::from_ne_bytes(*from), Relaxed),
-        // SAFETY: both are that many words long; `to` is atomic and `from` is not written.
-        _ => unsafe { move_words(from.as_ptr().cast(), to.as_ptr().cast_mut().cast(), to.len()) },
+pub fn store(to: &[AtomicU64], from: &[u8]) {
+    assert!(from.len() >= 2 * WORD && from.len() <= size_of_val(to));
+    // SAFETY: both are that many bytes long; `to` is atomic and `from` is not written.
+    unsafe { move_bytes(from.as_ptr(), to.as_ptr().cast_mut().cast(), from.len()) }
+}
+
+#[inline(always)]
+pub fn load_block<const START: usize>(from: &[AtomicU64], to: &mut [MaybeUninit<u64>]) {
+    assert!(START + BLOCK <= from.len());
+    let (low, high): (std::arch::x86_64::__m128i, std::arch::x86_64::__m128i);
+    // SAFETY: the moves read the four words from `START`, and the write is to a slice of that size.
+    unsafe {
+        asm!(
+            "movups {low}, [{from} + {start}]",
+            "movups {high}, [{from} + {start} + 16]",
+            from = in(reg) from.as_ptr(), start = const START * WORD,
+            low = out(xmm_reg) low, high = out(xmm_reg) high,
+            options(nostack, readonly, preserves_flags),
+        );
+        to[START..START + BLOCK].as_mut_ptr().cast::<[_; 2]>().write_unaligned([low, high]);
+    }
+}
+
+#[inline(always)]
+pub fn store_byte(words: &[AtomicU64], index: usize, byte: u8) {
+    assert!(index < size_of_val(words));
+    // SAFETY: the byte is within `words`, whose atomics may be written through a shared borrow.
+    unsafe {
+        asm!("mov [{} + {}], {}", in(reg) words.as_ptr(), in(reg) index, in(reg_byte) byte, options(nostack, preserves_flags));
     }
 }
 
@@ -106,7 +129,9 @@ pub fn copy(from: &[AtomicU64], to: &[AtomicU64]) {
         [] => {}
         [from] => to[0].store(from.load(Relaxed), Relaxed),
         // SAFETY: both are that many words long, and atomic.
-        _ => unsafe { move_words(from.as_ptr().cast(), to.as_ptr().cast_mut().cast(), to.len()) },
+        _ => unsafe {
+            move_bytes(from.as_ptr().cast(), to.as_ptr().cast_mut().cast(), size_of_val(to))
+        },
     }
 }
 
