@@ -10,7 +10,7 @@ use pagealloc::Location;
 use crate::bucket::{Bucket, Locked, Slot};
 use crate::index::{Index, Route, Summary, Table};
 use crate::primitive::{AtomicU64, Backoff};
-use crate::tags::Tag;
+use crate::tags::{Slots, Tag};
 
 /// No bucket from the key's home on has a free slot. Drop the entry and call [`Index::extend`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,16 +63,21 @@ impl<S: Summary> Index<S> {
             None => self.wait_for_home(hash, |route| route.table),
         };
         let tag = Tag::of(hash);
-        let mut found = search(&home, tag, &mut is_key);
+        let mut matches = home.matching(tag);
         let mut entry = Entry::absent(table, home, hash);
-        if found.is_none()
-            && entry.home.control().may_have_displaced(tag)
-            && let Some((away, slot)) = search_later(table, entry.home.bucket, tag, is_key)
+        // The first match is nearly always the key, and a loop here would cost every call.
+        if let Some(slot) = matches.next()
+            && let location = entry.home.bucket.location(slot)
+            && is_key(location)
         {
-            found = Some((slot, away.bucket.location(slot)));
-            entry.away = Some(away);
+            (entry.slot, entry.location) = (Some(slot), Some(location));
+        } else if (!matches.is_empty() || entry.home.control().may_have_displaced(tag))
+            && let Some((slot, away)) =
+                search_further(table, entry.home.bucket, matches, tag, is_key)
+        {
+            entry.away = away;
+            (entry.slot, entry.location) = (Some(slot), Some(entry.holder().bucket.location(slot)));
         }
-        (entry.slot, entry.location) = found.unzip();
         entry
     }
 
@@ -104,35 +109,28 @@ impl<S: Summary> Index<S> {
     }
 }
 
-#[inline(always)]
-fn search(
-    locked: &Locked,
+/// Searches the rest of a locked home's matches, and then the buckets that its keys have spilled to.
+#[inline(never)]
+fn search_further<'a>(
+    table: &'a Table,
+    home: Bucket,
+    mut matches: Slots,
     tag: Tag,
-    is_key: &mut impl FnMut(Location) -> bool,
-) -> Option<(Slot, Location)> {
-    for slot in locked.matching(tag) {
-        let location = locked.bucket.location(slot);
-        if is_key(location) {
-            return Some((slot, location));
+    mut is_key: impl FnMut(Location) -> bool,
+) -> Option<(Slot, Option<Locked<'a>>)> {
+    if let Some(slot) = matches.find(|&slot| is_key(home.location(slot))) {
+        return Some((slot, None));
+    }
+    for bucket in table.after(table.position(home), home.control().reach()) {
+        // Holding the home keeps our key's tag in place, so other buckets need not be locked.
+        if !bucket.matching(tag).is_empty()
+            && let Some(locked) = bucket.try_lock().or_else(|| bucket.lock())
+            && let Some(slot) = locked.matching(tag).find(|&slot| is_key(bucket.location(slot)))
+        {
+            return Some((slot, Some(locked)));
         }
     }
     None
-}
-
-#[inline(never)]
-fn search_later<'a>(
-    table: &'a Table,
-    home: Bucket,
-    tag: Tag,
-    mut is_key: impl FnMut(Location) -> bool,
-) -> Option<(Locked<'a>, Slot)> {
-    table.after(table.position(home), home.control().reach()).find_map(|bucket| {
-        // Holding the home keeps our key's tag in place, so other buckets need not be locked.
-        bucket.matching(tag).next()?;
-        let locked = bucket.try_lock().or_else(|| bucket.lock())?;
-        let (slot, _) = search(&locked, tag, &mut is_key)?;
-        Some((locked, slot))
-    })
 }
 
 #[inline(never)]
@@ -162,6 +160,7 @@ impl<'a, S: Summary> Entry<'a, S> {
 
     #[inline(always)]
     fn summary(&self) -> Option<&'a [AtomicU64; 2]> {
+        self.table.summaries.as_ref()?;
         self.table.summary(self.table.position(self.home.bucket))
     }
 

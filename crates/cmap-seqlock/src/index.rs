@@ -88,7 +88,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, position: usize) -> Option<Bucket<'_>> {
         self.buckets.reserved().as_chunks().0.get(position).map(Bucket)
     }
@@ -98,7 +98,7 @@ impl Table {
         self.get(position).expect("homes are within the reservation")
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn summary(&self, home: usize) -> Option<&[AtomicU64; 2]> {
         self.summaries.as_ref().map(|words| &words.reserved().as_chunks().0[home])
     }
@@ -218,14 +218,14 @@ impl<S: Summary> Index<S> {
     }
 
     /// Starts to load a hash's home bucket.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
         let route = self.route(hash);
         route.table.get(route.home).into_iter().for_each(|bucket| racy::prefetch(&bucket.0[0]));
     }
 
     /// Starts to load a hash's home bucket in order to lock it.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_for_write(&self, hash: u64) {
         let route = self.route(hash);
         route

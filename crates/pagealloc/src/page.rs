@@ -79,7 +79,7 @@ impl OpenPage {
     }
 
     /// Allocates `bytes`, rounded up to the heap's granule, if they fit. They hold stale data.
-    #[inline]
+    #[inline(always)]
     pub fn bump(&mut self, bytes: usize) -> Option<Location> {
         if bytes > self.remaining() {
             return None;

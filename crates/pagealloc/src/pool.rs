@@ -93,7 +93,7 @@ impl<M> Pool<M> {
 
     /// The words from `location` on: at least the record there, if one was ever allocated, and none
     /// if the location is outside the pool.
-    #[inline]
+    #[inline(always)]
     pub fn words(&self, location: Location) -> &[AtomicU64] {
         match self.shared.mapping.words().get(self.first_word(location)..) {
             Some(words) if !words.is_empty() => words,

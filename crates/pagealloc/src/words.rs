@@ -50,7 +50,7 @@ impl Words {
     }
 
     /// The words up to the current length.
-    #[inline]
+    #[inline(always)]
     pub fn as_slice(&self) -> &[AtomicU64] {
         &self.mapping.words()[..self.len.load(Relaxed)]
     }

@@ -116,7 +116,7 @@ impl Remarc {
 
     /// Where a new key goes, and its first score. Call it for every new key, even while there is
     /// room: admissions are the policy's clock. Size counts only at a sweep.
-    #[inline]
+    #[inline(always)]
     pub fn admit(
         &self,
         tally: &mut Tally,
@@ -140,7 +140,7 @@ impl Remarc {
     }
 
     /// Decides the fate of a swept entry, and leaves a ghost if it is evicted.
-    #[inline]
+    #[inline(always)]
     pub fn verdict(&self, tally: &mut Tally, ghosts: &[AtomicU64], entry: Swept) -> Verdict {
         let (terms, state) = (self.terms(), entry.score.state());
         match next_lap(state, entry, terms).filter(|_| entry.may_keep) {

@@ -39,6 +39,11 @@ impl Slots {
         Self(equal_bytes(words, tag.0) & Self::ALL)
     }
 
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
     #[inline]
     pub fn others(self) -> Self {
         Self(self.0 ^ Self::ALL)

@@ -108,24 +108,31 @@ impl Engine {
         priority: Priority,
     ) -> Result<(), Error> {
         let open = &mut lane.open[queue.index()];
-        if open.as_mut().is_some_and(|page| {
-            bytes <= page.remaining() || self.heap.stretch(page, bytes, priority)
-        }) {
+        if let Some(page) = open
+            && self.heap.stretch(page, bytes, priority)
+        {
+            self.note_page_size(page.filled() + page.remaining());
             return Ok(());
         }
         if let Some(full) = open.take() {
             self.seal(full, Dirt::NONE);
             self.remarc.settle(&mut lane.tally);
         }
-        let (cost, widest) = (self.heap.cost_of_opening(bytes), &self.capacity.widest_page);
-        if !lane.has_written || cost > widest.load(Relaxed) {
-            self.capacity.writers.fetch_add(usize::from(!lane.has_written), Relaxed);
-            lane.has_written = true;
-            widest.fetch_max(cost, Relaxed);
+        if !std::mem::replace(&mut lane.has_written, true) {
+            self.capacity.writers.fetch_add(1, Relaxed);
             self.set_reserve();
         }
+        self.note_page_size(self.heap.cost_of_opening(bytes));
         lane.open[queue.index()] = Some(self.open(lane.owner, queue, bytes, priority)?);
         Ok(())
+    }
+
+    /// The reserve must be able to take in the largest page that a sweep may meet.
+    fn note_page_size(&self, bytes: usize) {
+        if bytes > self.capacity.widest_page.load(Relaxed) {
+            self.capacity.widest_page.fetch_max(bytes, Relaxed);
+            self.set_reserve();
+        }
     }
 
     fn open(

@@ -32,6 +32,7 @@ pub struct Effort {
     pub failed_compactions: usize,
     needed: usize,
     sealed_dirty_pages: bool,
+    trimmed_pages: bool,
 }
 
 impl Effort {
@@ -101,6 +102,12 @@ impl Engine {
             // The reserve that it lacked may be in other sweepers' hands.
             if effort.failed_compactions > 0 {
                 self.complete_all(effort, removals);
+            }
+            // Or it may lie unused at the ends of open pages, which sealing trims.
+            if effort.failed_compactions == 2 && !std::mem::replace(&mut effort.trimmed_pages, true)
+            {
+                self.seal_early(Dirt::NONE, |_| true);
+                effort.failed_compactions = 0;
             }
             return true;
         }
