@@ -220,7 +220,10 @@ fn records_of_a_huge_heap_are_aligned_to_its_granule() {
     assert!(heap.granule() > WORD && records.len() == heap.page_bytes() / heap.granule());
     for (position, record) in records.into_iter().enumerate() {
         assert!(record.is_intact(&heap));
-        assert_eq!(heap.pool(POOL).location(page.id(), position * heap.granule()), record.location);
+        assert_eq!(
+            heap.pool(POOL).walk(page.id()).location(position * heap.granule()),
+            record.location
+        );
     }
 }
 
