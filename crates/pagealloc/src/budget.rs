@@ -99,11 +99,13 @@ impl Budget {
         }
     }
 
-    pub(crate) fn claim(&self, bytes: usize, priority: Priority) -> Result<(), NoRoom> {
+    /// Keeps room from other requests, without making anything resident.
+    pub fn claim(&self, bytes: usize, priority: Priority) -> Result<(), NoRoom> {
         add_within(&self.in_use, bytes, self.ceiling(priority))
     }
 
-    pub(crate) fn unclaim(&self, bytes: usize) {
+    /// Takes back a [`claim`](Self::claim).
+    pub fn unclaim(&self, bytes: usize) {
         self.in_use.fetch_sub(bytes, Relaxed);
     }
 

@@ -140,9 +140,12 @@ impl<M: Default> Heap<M> {
     pub fn open(&self, pool: PoolId, bytes: usize, priority: Priority) -> Result<OpenPage, Error> {
         within(bytes, MAX_RECORD, "bytes in a record")?;
         self.unpark();
-        let wanted = self.cost_of_opening(bytes);
+        let (wanted, class) = (self.cost_of_opening(bytes), self.geometry.class_of(bytes));
+        // Mapped first, so that the caller frees nothing for a page that the system will refuse.
+        if self.pool(pool).region(class).is_none() {
+            self.with_spares(|| self.map_region(pool, class))?;
+        }
         self.budget.claim(wanted, priority)?;
-        let class = self.geometry.class_of(bytes);
         let (id, was_spare) =
             self.take(pool, class).inspect_err(|_| self.budget.unclaim(wanted))?;
         let page = self.page(id);
@@ -232,6 +235,11 @@ impl<M: Default> Heap<M> {
         }
     }
 
+    /// The memory of the freed pages that pins were last seen to hold.
+    pub fn parked_bytes(&self) -> usize {
+        lock(&self.free).parked.iter().map(|&id| self.page(id).bytes()).sum()
+    }
+
     /// Pins a record for the thread numbered `reader`: see [`Pins`]. This fails rather than let pins
     /// hold more than an eighth of the budget.
     #[inline]
@@ -310,7 +318,7 @@ impl<M: Default> Heap<M> {
         pool: PoolId,
         class: usize,
     ) -> Result<Option<PageId>, Error> {
-        let region = self.region(pool, class)?;
+        let region = self.pool(pool).region(class).expect("`open` mapped it");
         let slot = free.lists[pool.index()][class].fresh as usize;
         if slot == region.slots {
             return Ok(None);
@@ -340,15 +348,14 @@ impl<M: Default> Heap<M> {
         Ok(Some(PageId::new(pool, class, slot)))
     }
 
-    /// The region of a class, mapped now if need be. The caller holds the free lists.
-    fn region(&self, pool: PoolId, class: usize) -> Result<&Region<M>, Error> {
-        let pool = self.pool(pool);
-        if let Some(region) = pool.region(class) {
-            return Ok(region);
+    fn map_region(&self, pool: PoolId, class: usize) -> Result<(), Error> {
+        let (pool, _only_mapper) = (self.pool(pool), lock(&self.free));
+        if pool.region(class).is_none() {
+            let region = Region::reserve(&self.geometry, class, pool.node)?;
+            self.charge_bookkeeping(region.overhead())?;
+            pool.extents[class].get_or_init(|| Box::new(region));
         }
-        let region = Region::reserve(&self.geometry, class, pool.node)?;
-        self.charge_bookkeeping(region.overhead())?;
-        Ok(pool.extents[class].get_or_init(|| Box::new(region)))
+        Ok(())
     }
 
     fn prepare(&self, region: &Region<M>, slot: usize) -> Result<(), NoRoom> {
