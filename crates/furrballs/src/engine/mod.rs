@@ -18,6 +18,8 @@ mod pages;
 mod plain;
 mod plan;
 mod queues;
+#[cfg(test)]
+mod races;
 mod read;
 mod record;
 mod remote;
@@ -27,6 +29,7 @@ mod stripes;
 mod sweep;
 mod tables;
 mod thread;
+mod transit;
 mod write;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -54,6 +57,7 @@ use self::queues::{Notes, Queues};
 pub(crate) use self::record::Stored;
 use self::remote::{NodeFilter, Numa};
 use self::sweep::Job;
+use self::transit::Transit;
 use crate::load::Loads;
 use crate::removal::Listener;
 use crate::{Builder, Error};
@@ -99,6 +103,7 @@ pub(crate) struct Engine {
     queues: CachePadded<Mutex<Queues>>,
     /// The pages that have been opened and not freed.
     pages_held: AtomicUsize,
+    transit: CachePadded<Transit>,
 }
 
 impl Engine {
@@ -147,6 +152,7 @@ impl Engine {
             sweep_wanted: Default::default(),
             queues: Mutex::new(Queues::new()).into(),
             pages_held: 0.into(),
+            transit: Default::default(),
             homes,
             heap,
             capacity,

@@ -59,14 +59,15 @@ impl Lane {
 /// A place with room for one entry. Drop it once the entry is published or buried.
 pub enum Room<'a> {
     Shared(Guard<'a, Lane>, Queue),
-    Extent(&'a Engine, Option<OpenPage>),
+    /// With the bytes that it has in transit.
+    Extent(&'a Engine, Option<OpenPage>, usize),
 }
 
 impl Room<'_> {
     pub fn bump(&mut self, bytes: usize) -> Location {
         match self {
             Self::Shared(lane, queue) => lane.bump(*queue, bytes),
-            Self::Extent(_, page) => page.as_mut().and_then(|page| page.bump(bytes)),
+            Self::Extent(_, page, _) => page.as_mut().and_then(|page| page.bump(bytes)),
         }
         .expect("the room was made for this entry")
     }
@@ -74,8 +75,9 @@ impl Room<'_> {
 
 impl Drop for Room<'_> {
     fn drop(&mut self) {
-        if let Self::Extent(engine, page) = self {
+        if let Self::Extent(engine, page, cost) = self {
             page.take().into_iter().for_each(|page| engine.seal(page, Dirt::NONE));
+            engine.transit.remove(*cost);
         }
     }
 }
@@ -96,7 +98,10 @@ impl Engine {
         self.remarc.settle(&mut lane.tally);
         let owner = lane.owner;
         drop(lane);
-        Ok(Room::Extent(self, Some(self.open(owner, queue, bytes, priority)?)))
+        let cost = self.heap.cost_of_opening(bytes);
+        self.transit.add(cost);
+        let page = self.open(owner, queue, bytes, priority);
+        Ok(Room::Extent(self, Some(page.inspect_err(|_| self.transit.remove(cost))?), cost))
     }
 
     /// Stretches or replaces a lane's open page, if need be, so that it has room for `bytes`.
@@ -178,9 +183,12 @@ impl Engine {
 
     /// Frees a page that was swept clean.
     pub(super) fn free(&self, id: PageId) {
+        let bytes = self.heap.page(id).bytes();
+        self.transit.add(bytes);
         self.queues().dequeue(&self.heap, id);
-        self.store(owner_of(id)).sealed_bytes.fetch_sub(self.heap.page(id).bytes(), Relaxed);
+        self.store(owner_of(id)).sealed_bytes.fetch_sub(bytes, Relaxed);
         self.heap.free(id);
+        self.transit.remove(bytes);
         self.pages_held.fetch_sub(1, Relaxed);
     }
 

@@ -41,8 +41,9 @@ impl Engine {
             return cheap;
         }
         let may_evict = self.exact.is_none() && self.is_full(queues);
+        let must_evict = effort.must_evict && !self.is_room_coming(queues, effort);
         compact(if may_evict { Dirt::QUARTER } else { Dirt::SOME })
-            .or_else(|| (may_evict || effort.must_evict).then(|| self.victim(queues, effort))?)
+            .or_else(|| (may_evict || must_evict).then(|| self.victim(queues, effort))?)
     }
 
     fn due(&self, queues: &Queues) -> Option<(PageId, Task)> {
@@ -60,10 +61,14 @@ impl Engine {
     }
 
     /// Whether live entries and metadata certainly fill four fifths of the capacity.
-    fn is_full(&self, queues: &Queues) -> bool {
-        let unsealed = self.pages_held.load(Relaxed).saturating_sub(queues.idle_pages);
+    pub(super) fn is_full(&self, queues: &Queues) -> bool {
+        // Extents enter transit before they are charged and leave it after, so it is read twice.
+        let (before, in_use) = (self.transit.bytes(), self.budget().in_use());
+        let leaving = queues.claimed_bytes() + self.heap.parked_bytes();
+        let in_use = in_use.saturating_sub(before.max(self.transit.bytes()) + leaving);
+        let unsealed = self.pages_held.load(Relaxed).saturating_sub(queues.pages);
         let doubtful = queues.slack + unsealed * self.heap.page_bytes();
-        self.budget().in_use().saturating_sub(doubtful) >= self.promised_bytes()
+        in_use.saturating_sub(doubtful) >= self.promised_bytes()
     }
 
     fn victim(&self, queues: &Queues, effort: &Effort) -> Option<(PageId, Task)> {

@@ -159,7 +159,9 @@ pub struct Queues {
     pub slack: usize,
     /// At least this much of them is garbage.
     pub garbage: usize,
-    pub idle_pages: usize,
+    /// The pages in the FIFOs.
+    pub pages: usize,
+    idle_bytes: usize,
 }
 
 impl Queues {
@@ -171,7 +173,8 @@ impl Queues {
             bytes: Default::default(),
             slack: 0,
             garbage: 0,
-            idle_pages: 0,
+            pages: 0,
+            idle_bytes: 0,
         }
     }
 
@@ -180,6 +183,7 @@ impl Queues {
         let queue = heap.page(page).notes.queue().index();
         push(heap, &mut self.fifos[queue], Chain::Fifo, page);
         self.bytes[queue] += heap.page(page).bytes();
+        self.pages += 1;
     }
 
     /// Takes a page that is being swept out of its FIFO.
@@ -187,6 +191,7 @@ impl Queues {
         let queue = heap.page(page).notes.queue().index();
         unlink(heap, &mut self.fifos[queue], Chain::Fifo, page);
         self.bytes[queue] -= heap.page(page).bytes();
+        self.pages -= 1;
     }
 
     /// Makes an enqueued page available to sweeps, as at least as dirty as `floor`.
@@ -213,7 +218,7 @@ impl Queues {
         }
         let (slack, garbage) = waste(page.bytes(), filled, dirt);
         (self.slack, self.garbage) = (self.slack + slack, self.garbage + garbage);
-        self.idle_pages += 1;
+        self.idle_bytes += page.bytes();
     }
 
     /// Reserves a page for a sweep, leaving it in its FIFO. Returns how dirty it was, unless it is
@@ -234,7 +239,7 @@ impl Queues {
         }
         let (slack, garbage) = waste(page.bytes(), page.filled(), dirt);
         (self.slack, self.garbage) = (self.slack - slack, self.garbage - garbage);
-        self.idle_pages -= 1;
+        self.idle_bytes -= page.bytes();
         Some(dirt)
     }
 
@@ -243,6 +248,11 @@ impl Queues {
         if let Some(dirt) = self.claim(heap, page) {
             self.file(heap, page, dirt);
         }
+    }
+
+    /// The bytes of the pages that are being swept.
+    pub fn claimed_bytes(&self) -> usize {
+        self.bytes.iter().sum::<usize>() - self.idle_bytes
     }
 
     /// The oldest available page of a FIFO.

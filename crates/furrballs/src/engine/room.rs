@@ -30,7 +30,11 @@ pub struct Effort {
     pub examined: usize,
     pub kept: usize,
     pub failed_compactions: usize,
-    needed: usize,
+    pub needed: usize,
+    /// The part of that which is kept from other writers, if this call is the one that may keep any.
+    pub saved: Option<usize>,
+    /// The allocations that failed though the budget had room just afterwards.
+    pub retries: usize,
     sealed_dirty_pages: bool,
     trimmed_pages: bool,
 }
@@ -77,7 +81,8 @@ impl Engine {
                 result => return result,
             };
             effort.needed = no_room.bytes;
-            if self.release_spares_for(no_room) || self.reclaim(&mut effort, removals) {
+            effort.retries += usize::from(no_room.bytes <= self.budget().available());
+            if self.release_spares_for(no_room) || self.make_room(&mut effort, removals) {
                 exhausted = false;
             } else if self.pages_held.load(Relaxed) > 0 || self.tend_all() {
                 // Other threads have pages in hand, or an index is still shrinking.
@@ -87,6 +92,17 @@ impl Engine {
                 return Err(no_room.into());
             }
         }
+    }
+
+    /// Frees memory until an allocation is worth trying again, and says whether it got that far.
+    fn make_room(&self, effort: &mut Effort, removals: &mut Removals) -> bool {
+        while self.reclaim(effort, removals) {
+            if self.save_up(effort) {
+                return true;
+            }
+        }
+        self.stop_saving(effort);
+        false
     }
 
     /// Takes the mildest step that may free memory, and says whether there was one.
@@ -112,6 +128,11 @@ impl Engine {
             return true;
         }
         if self.complete_all(effort, removals) {
+            return true;
+        }
+        self.heap.unpark();
+        if self.is_room_coming(&self.queues(), effort) {
+            std::thread::yield_now();
             return true;
         }
         let is_dirty = |page: &pagealloc::OpenPage| {
@@ -229,6 +250,7 @@ impl Engine {
             swept = finished.map(|finished| self.tend_after(finished)).is_some();
         }
         removals.deliver(&self.listener);
+        self.heap.unpark();
         let (budget, resizing) = (self.budget(), self.tend_all());
         let floor =
             (budget.in_use() + self.headroom()).max(budget.resident().saturating_sub(ALLOWANCE));

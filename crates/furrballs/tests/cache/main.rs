@@ -2,6 +2,7 @@
 
 mod atomic;
 mod closures;
+mod large;
 mod limits;
 mod loading;
 mod model;

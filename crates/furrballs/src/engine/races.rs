@@ -1,0 +1,197 @@
+//! Races and collisions that only code inside the crate can stage.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use gravity::Owner;
+use pagealloc::Location;
+
+use super::key::Space;
+use super::record::{EMPTY_BUFFER, Stored};
+use crate::{Builder, Cache, Policy, Topology};
+
+const HOME: Owner = Owner::new(0);
+
+fn one_node(capacity: usize) -> Builder {
+    Cache::builder(capacity).topology(Topology::simulated(1))
+}
+
+/// Caches in which every key has one hash, at either end of the index.
+fn colliding(capacity: usize) -> impl Iterator<Item = Cache> {
+    let shapes = [(0, 1), (u64::MAX, 1), (u64::MAX, 3)];
+    shapes.into_iter().flat_map(move |(hash, nodes)| {
+        [Policy::Remarc, Policy::Arc].map(|policy| {
+            println!("hash {hash:#x}, {nodes} nodes, {policy:?}");
+            let builder = Builder { fixed_hash: Some(hash), ..Cache::builder(capacity) };
+            builder.policy(policy).topology(Topology::simulated(nodes)).build().unwrap()
+        })
+    })
+}
+
+fn on_any_node(cache: &Cache, rng: &mut fastrand::Rng) -> Cache {
+    cache.on_node(rng.usize(..cache.topology().nodes().len())).unwrap()
+}
+
+/// Applies random writes to a cache and a map, and checks each key that it reads.
+fn follow_a_map(cache: &Cache, keys: u16, max_len: usize) -> HashMap<[u8; 2], Vec<u8>> {
+    let (mut rng, mut model) = (fastrand::Rng::with_seed(1), HashMap::new());
+    for _ in 0..4000 {
+        let (cache, key) = (on_any_node(cache, &mut rng), rng.u16(..keys).to_le_bytes());
+        match cache.get(key) {
+            Some(value) => assert_eq!(value, model[&key]),
+            None => assert!(!model.contains_key(&key) || cache.stats().evictions > 0),
+        }
+        if rng.u8(..5) == 0 {
+            cache.remove(key);
+            model.remove(&key);
+        } else {
+            let value = vec![rng.u8(..); rng.usize(..max_len)];
+            cache.insert(key, &value).unwrap();
+            model.insert(key, value);
+        }
+    }
+    model
+}
+
+#[test]
+fn equal_hashes_confuse_no_keys() {
+    for cache in colliding(1 << 20) {
+        let model = follow_a_map(&cache, 700, 1200);
+        assert_eq!((cache.stats().evictions, cache.len()), (0, model.len()));
+        assert_eq!(
+            cache.iter().filter(|(key, value)| *value == model[&key[..]]).count(),
+            model.len()
+        );
+        cache.clear();
+        assert!(cache.is_empty() && cache.stats().page_bytes == 0);
+    }
+}
+
+#[test]
+fn equal_hashes_are_evicted_within_the_bound() {
+    for cache in colliding(1 << 20) {
+        follow_a_map(&cache, 2000, 4000);
+        let stats = cache.stats();
+        assert!(stats.evictions > 0 && stats.resident_bytes <= stats.capacity_bytes);
+        assert_eq!(cache.iter().count(), cache.len());
+    }
+}
+
+#[test]
+fn equal_hashes_hide_no_key_from_other_threads() {
+    for cache in colliding(1 << 20) {
+        (0..60u8).for_each(|id| cache.insert([id], [id]).unwrap());
+        let work = |thread: u8| {
+            let mut rng = fastrand::Rng::with_seed(thread.into());
+            let cache = on_any_node(&cache, &mut rng);
+            for round in 0..1500 {
+                let (id, own) = (rng.u8(..60), [thread, (round % 150) as u8]);
+                cache.insert([id], vec![id; rng.usize(1..1500)]).unwrap();
+                assert!(cache.get([id]).unwrap().iter().all(|&byte| byte == id));
+                assert_eq!(cache.remove(own), round / 150 % 2 == 1);
+                if round / 150 % 2 == 0 {
+                    cache.insert(own, "").unwrap();
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|it| _ = scope.spawn(move || work(it))));
+        assert_eq!(cache.len(), 60);
+    }
+}
+
+#[test]
+fn any_words_can_be_read_as_an_entry() {
+    let (cache, mut rng) = (one_node(1 << 20).build().unwrap(), fastrand::Rng::with_seed(1));
+    let (mut buffer, zeros, mut loaded) = (EMPTY_BUFFER, [0; 64], 0);
+    for _ in 0..50_000 {
+        // Sparse bits make lengths that are nearly plausible.
+        let header = (0..rng.u8(..6)).fold(rng.u64(..), |header, _| header & rng.u64(..));
+        let words = std::iter::once(header).chain(std::iter::repeat(0)).take(rng.usize(..300));
+        let words: Vec<_> = words.map(AtomicU64::new).collect();
+        let entry = Stored::at(&words);
+        let key = &zeros[..entry.header.key_len().min(zeros.len())];
+        let matched = entry.has_key(&cache.engine.hasher.key(key, entry.header.space()));
+        assert!(!matched || key.len() <= size_of_val(&*words));
+        assert!(
+            [entry.deadline(), entry.limit()].iter().all(|time| [0, u64::MAX].contains(&time.0))
+        );
+        if let Some(value) = entry.load_value(&mut buffer) {
+            assert!(value.len() < size_of_val(&*words));
+            loaded += 1;
+        }
+    }
+    assert!(loaded > 1000);
+}
+
+fn location_of(cache: &Cache, key: &[u8]) -> Location {
+    cache.engine.find_in(HOME, &cache.engine.hasher.key(key, Space::USER)).unwrap().location
+}
+
+/// Sweeps every page that has an entry on it.
+fn compact_everything(cache: &Cache) {
+    cache.engine.seal_early(super::queues::Dirt::MOSTLY, |_| true);
+    cache.maintain();
+}
+
+/// Beside each other, so that one thread is often stopped in the middle of its work.
+fn beside_compactions(cache: &Cache, work: impl Fn(u8) + Sync) {
+    let (done, work) = (AtomicBool::new(false), &work);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                compact_everything(cache);
+            }
+        });
+        let results = [0, 1, 2].map(|thread| scope.spawn(move || work(thread))).map(|it| it.join());
+        done.store(true, Relaxed);
+        assert!(results.iter().all(Result::is_ok));
+    });
+}
+
+#[test]
+fn a_write_in_place_is_not_undone_by_a_sweep() {
+    let cache = one_node(1 << 20).build().unwrap();
+    beside_compactions(&cache, |thread| {
+        cache.insert([thread], [0; 1000]).unwrap();
+        let (mut location, mut moves) = (location_of(&cache, &[thread]), 0);
+        for round in (0..=u8::MAX).cycle() {
+            cache.insert([thread], [round; 1000]).unwrap();
+            assert_eq!(cache.get([thread]).unwrap(), [round; 1000]);
+            let before = std::mem::replace(&mut location, location_of(&cache, &[thread]));
+            moves += usize::from(location != before);
+            if moves == 100 {
+                break;
+            }
+        }
+    });
+}
+
+#[test]
+fn a_page_is_not_swept_while_an_entry_on_it_is_unpublished() {
+    let cache = one_node(1 << 20).build().unwrap();
+    beside_compactions(&cache, |thread| {
+        // Both are written before their key is locked: one to a shared page, one to an extent.
+        for (round, len) in (0..=u8::MAX).cycle().zip([20_000, 40_000].repeat(1500)) {
+            let value = vec![round; len];
+            cache.insert([thread], &value).unwrap();
+            assert!(cache.get([thread]).is_some_and(|read| read == value));
+        }
+    });
+}
+
+#[test]
+fn a_sweep_steps_over_the_room_that_a_shorter_value_left() {
+    let cache = one_node(1 << 20).build().unwrap();
+    for id in 0..20u8 {
+        cache.insert([id], [0xff; 160]).unwrap();
+        let location = location_of(&cache, &[id]);
+        cache.insert([id], vec![id; 8 * usize::from(id)]).unwrap();
+        assert_eq!(location_of(&cache, &[id]), location);
+    }
+    let before: Vec<_> = (0..20).map(|id| location_of(&cache, &[id])).collect();
+    compact_everything(&cache);
+    for (id, before) in (0..20u8).zip(before) {
+        assert_ne!(location_of(&cache, &[id]), before);
+        assert_eq!(cache.get([id]).unwrap(), vec![id; 8 * usize::from(id)]);
+    }
+}
