@@ -81,7 +81,9 @@ impl<S: Summary> Index<S> {
             // Pairs with the acquire in `geometry`.
             self.geometry.store(geometry.next(new_homes).0, Release);
             old.retire_from(end);
-            *resizer = Resizer::default();
+            // Not freed, or each thread's arena in the allocator would come to retain a copy.
+            resizer.moving.clear();
+            resizer.moving.shrink_to(1);
         } else if end.is_multiple_of(release_interval(geometry.homes())) {
             old.buckets.release_front(end * BUCKET_WORDS);
             old.summaries.iter().for_each(|words| words.release_front(2 * end));
