@@ -195,3 +195,15 @@ fn a_sweep_steps_over_the_room_that_a_shorter_value_left() {
         assert_eq!(cache.get([id]).unwrap(), vec![id; 8 * usize::from(id)]);
     }
 }
+
+#[test]
+fn writes_do_not_overfill_an_index_that_is_shrinking() {
+    let cache = one_node(64 << 20).build().unwrap();
+    let keys = || (0..200_000u32).map(u32::to_le_bytes);
+    keys().for_each(|key| cache.insert(key, "").unwrap());
+    assert!(keys().all(|key| cache.remove(key)));
+    for (entries, key) in (1..).zip(keys().take(30_000)) {
+        cache.insert(key, "").unwrap();
+        assert!(entries <= 10 * cache.engine.store(HOME).index.homes(), "{entries} entries");
+    }
+}

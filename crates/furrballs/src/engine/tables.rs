@@ -75,7 +75,8 @@ impl Engine {
         let too_small =
             entries > 8 * homes || (entries > 6 * homes && homes_for(0.85 * expected) > homes);
         let too_large = homes > homes_for(expected * if growth < 1.25 { 1.25 } else { 4.0 });
-        (too_small || too_large).then(|| homes_for(expected))
+        // Writes go on during a resize, one for every few old homes, and must fit in the new table.
+        (too_small || too_large).then(|| homes_for(expected.max(homes as f64)))
     }
 
     /// A change of size scrambles the ghosts, so it waits until they are well off.
