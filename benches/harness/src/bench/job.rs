@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use furrballs_peers::{Contender, Side};
+use furrballs_peers::Contender;
 use serde::{Deserialize, Serialize};
 
 use super::{Workload, growth, shift, steady};
@@ -34,15 +34,23 @@ pub(crate) struct Job {
 
 impl Job {
     /// Runs in a process of its own. `None` means that the cache cannot do this job.
-    pub fn spawn(&self, side: Side) -> Result<Option<Figures>> {
-        let weighs = matches!(self.experiment, Experiment::Footprint | Experiment::Shift);
-        // Neither memory that a peer has freed nor the rest of a huge page is held against it.
+    pub fn spawn(&self) -> Result<Option<Figures>> {
+        // Neither freed memory nor the rest of one of the allocator's huge pages is a cache's doing.
         let thrift = [("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")];
-        let variables: &[_] = if weighs && side == Side::Peer { &thrift } else { &[] };
+        let variables: &[_] = if self.weighs() { &thrift } else { &[] };
         run_self(&["bench", "--job", &serde_json::to_string(self)?], variables)
     }
 
+    fn weighs(&self) -> bool {
+        matches!(self.experiment, Experiment::Footprint | Experiment::Shift)
+    }
+
     pub fn run(&self, contender: &Contender) -> Result<Option<Figures>> {
+        // mimalloc gives up huge pages for the whole process, but a cache's own are its to answer for.
+        #[cfg(target_os = "linux")]
+        if self.weighs() && contender.bounds_memory {
+            rustix::thread::disable_transparent_huge_pages(false)?;
+        }
         let loading = Duration::from_micros(60) * self.workload.room.unwrap_or(self.workload.keys);
         give_up_after(Duration::from_secs(120) + loading + 3 * self.duration);
         match self.experiment {

@@ -67,7 +67,7 @@ pub(crate) fn overhead(
         threads: 1,
         duration: Duration::ZERO,
     };
-    let measured = job.spawn(contender.side)?.and_then(|figures| figures.get("overhead_bytes"));
+    let measured = job.spawn()?.and_then(|figures| figures.get("overhead_bytes"));
     Ok(measured.with_context(|| format!("cannot weigh {}", contender.name))? as usize)
 }
 
@@ -114,7 +114,7 @@ fn compete(contests: &mut [Contest], options: &Options) -> Vec<String> {
                     threads: *threads,
                     duration: options.duration,
                 };
-                match job.spawn(entrant.side) {
+                match job.spawn() {
                     Ok(figures) => entrant.runs.extend(figures),
                     Err(error) => failures.push(format!("{label}: {error:#}")),
                 }

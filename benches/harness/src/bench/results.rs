@@ -66,7 +66,7 @@ const TABLES: [(Experiment, &str, &[Column]); 4] = [
 /// One cache's runs in a contest. It has none if it lacks a call that the cell needs.
 pub(super) struct Entrant {
     pub name: &'static str,
-    pub side: Side,
+    side: Side,
     pub runs: Vec<Figures>,
 }
 

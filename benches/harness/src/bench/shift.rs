@@ -12,6 +12,7 @@ use crate::process::resident_bytes;
 use crate::timing::in_threads;
 
 const CAPACITY: usize = 64 << 20;
+const REHEARSAL_CAPACITY: usize = 10 << 20;
 /// What a careful user's weigher would add for the bookkeeping of an entry.
 const WEIGHER_OVERHEAD: usize = 64;
 /// The sizes go up this list and down again. Each has the name of its figure.
@@ -27,10 +28,10 @@ const WAVES: u32 = 8;
 
 pub(super) fn measure(job: &Job, contender: &Contender) -> Result<Option<Figures>> {
     let key_bytes = job.workload.key_bytes;
-    let build = |capacity, largest_value| {
+    let build = |capacity| {
         let room = Room::Bytes { capacity, overhead: WEIGHER_OVERHEAD };
         (contender.build)(&Setup {
-            largest_value,
+            largest_value: SIZES[SIZES.len() - 1].0,
             threads: job.threads,
             presize: false,
             ..Setup::new(room, key_bytes, 100)
@@ -40,12 +41,14 @@ pub(super) fn measure(job: &Job, contender: &Contender) -> Result<Option<Figures
         (0..job.threads).map(|_| Client::new(key_bytes, &[size])).collect()
     });
     // A rehearsal makes the code and the threads' stacks resident before the baseline is taken.
-    let Some(rehearsal) = build(256 << 10, 8) else { return Ok(None) };
-    wave(&*rehearsal, 0..20_000, &mut clients[0]);
+    let Some(rehearsal) = build(REHEARSAL_CAPACITY) else { return Ok(None) };
+    for ((size, _), clients) in SIZES.iter().zip(&mut clients) {
+        wave(&*rehearsal, 0..(REHEARSAL_CAPACITY / (key_bytes + size)) as u32, clients);
+    }
     drop(rehearsal);
 
     let before = resident_bytes()?;
-    let Some(cache) = build(CAPACITY, SIZES[SIZES.len() - 1].0) else { return Ok(None) };
+    let Some(cache) = build(CAPACITY) else { return Ok(None) };
     let mut figures = Figures::default();
     let mut peak = 0.0f64;
     let mut next_key = 0;
