@@ -1,7 +1,12 @@
 //! Furrballs as a subject of the benchmarks.
 
-use furrballs::{Cache, Policy};
-use furrballs_peers::{Call, Contender, Driver, Room, Setup, Side, Subject, Types, boxed, touch};
+use std::borrow::Borrow;
+
+use furrballs::{Cache, Codec, Policy, Serde, TypedCache};
+use furrballs_peers::{
+    Contender, Driver, Profile, Records, Room, Setup, Shape, Side, Subject, Types, Words, boxed,
+    touch,
+};
 
 /// The default cache.
 pub const DEFAULT: Contender = contender("furrballs", |setup| build(setup, Policy::default()));
@@ -32,9 +37,6 @@ fn capacity(setup: &Setup, policy: Policy) -> usize {
 }
 
 fn build(setup: &Setup, policy: Policy) -> Option<Box<dyn Driver>> {
-    if matches!(setup.call, Call::Load | Call::LoadAsync) || setup.types != Types::Bytes {
-        return None;
-    }
     let mut builder = Cache::builder(capacity(setup, policy)).policy(policy);
     if let Some(lifetime) = setup.time_to_live {
         builder = builder.time_to_live(lifetime);
@@ -43,7 +45,12 @@ fn build(setup: &Setup, policy: Policy) -> Option<Box<dyn Driver>> {
         // Hit counts then repeat from one replay to the next.
         builder = builder.seed(0);
     }
-    Some(boxed(Bytes(builder.build().ok()?)))
+    let cache = builder.build().ok()?;
+    Some(match setup.types {
+        Types::Bytes => boxed(Bytes(cache)),
+        Types::Words => boxed(Typed::<Words>(cache.into())),
+        Types::Records => boxed(Typed::<Records>(cache.into())),
+    })
 }
 
 struct Bytes(Cache);
@@ -78,7 +85,74 @@ impl Subject for Bytes {
         self.0.get_many(keys, |position, value| hit(position, touch(value)));
     }
 
+    #[inline]
+    fn load<'v>(&self, key: &[u8], fetch: impl FnOnce() -> &'v [u8]) -> u64 {
+        touch(&self.0.get_or_insert_with(key, fetch))
+    }
+
+    #[inline]
+    async fn load_async<'v>(&self, key: &[u8], fetch: impl FnOnce() -> &'v [u8]) -> u64 {
+        touch(&self.0.get_or_insert_async(key, async { fetch() }).await)
+    }
+
     fn contains(&self, key: &[u8]) -> bool {
         self.0.contains_key(key)
+    }
+}
+
+/// The codecs that keep a [`Shape`]'s keys and values.
+trait Codecs: Shape {
+    type Keys: Codec<Borrowed = Self::Query>;
+    type Values: Codec;
+
+    fn owned(value: &[u8]) -> <Self::Values as Codec>::Owned;
+    fn touch_owned(value: <Self::Values as Codec>::Owned) -> u64;
+}
+
+impl Codecs for Words {
+    type Keys = u64;
+    type Values = u64;
+
+    fn owned(value: &[u8]) -> u64 {
+        Self::value(value)
+    }
+
+    fn touch_owned(value: u64) -> u64 {
+        value
+    }
+}
+
+impl Codecs for Records {
+    type Keys = String;
+    type Values = Serde<Profile>;
+
+    fn owned(value: &[u8]) -> Profile {
+        Profile::new(value)
+    }
+
+    fn touch_owned(value: Profile) -> u64 {
+        value.touch()
+    }
+}
+
+struct Typed<S: Codecs>(TypedCache<S::Keys, S::Values>);
+
+impl<S: Codecs> Subject for Typed<S> {
+    #[inline]
+    fn read(&self, key: &[u8]) -> Option<u64> {
+        self.0.get(S::query(key).borrow()).expect("what was encoded decodes").map(S::touch_owned)
+    }
+
+    #[inline]
+    fn write(&self, key: &[u8], value: &[u8]) {
+        let _ = self.0.insert(S::query(key).borrow(), S::owned(value).borrow());
+    }
+
+    fn remove(&self, key: &[u8]) {
+        let _ = self.0.remove(S::query(key).borrow());
+    }
+
+    fn entries(&self) -> Option<usize> {
+        Some(self.0.untyped().len())
     }
 }

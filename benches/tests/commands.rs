@@ -53,7 +53,7 @@ fn every_other_timed_cell_runs() {
         };
         assert!(expected.contains(&figure(row, "hit_percent")), "{row}");
     }
-    assert_eq!(rows.chunk_by(|a, b| a["cell"] == b["cell"]).count(), 14);
+    assert_eq!(rows.iter().filter(|row| row["subject"] == "furrballs").count(), 14);
 }
 
 #[test]
