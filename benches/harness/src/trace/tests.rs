@@ -27,6 +27,7 @@ const SIZED: [(u32, u32); 3] = [(0, 10), (1, 20), (0, 10)];
 fn untidy_files_read_like_clean_ones() {
     for text in [
         "7\n8\n7",
+        "# c\r7\r8\r7\r",
         "7\r\n8\r\n7",
         "\u{feff}7\n8\n7\n",
         "page\n7\n8\n7\n",
@@ -103,7 +104,7 @@ fn a_bad_line_is_named() {
         ("t.txt", "a,1\n\n# c\nb,2\nc", "line 5: expected 2 columns, found 1"),
         ("t.txt", "7,x\n8,2\n9,3\n", "line 1: the size"),
         ("t.txt", "a\nb\0c\n", "line 2 is not text"),
-        ("t.txt", "a\rb\ra\r", "line 1: lines must end in LF"),
+        ("t.txt", "a;1\u{a0}024\n", "line 1: the size"),
         ("t.txt", "# nothing\n", "it has no requests"),
         ("t.csv", "a,1\nb,4294967296\n", "line 2: the size"),
         ("t.csv", "a,1\n,2\n", "line 2: the key is empty"),

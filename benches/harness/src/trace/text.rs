@@ -1,6 +1,6 @@
 //! Splitting a text trace into records.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder, Terminator};
@@ -24,7 +24,7 @@ pub(super) fn read(
 ) -> Result<String> {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     // With a final line end, every record ends one line before the reader's position.
-    let mut text = decoded.chain(&b"\n"[..]);
+    let mut text = LineEnds { inner: decoded, after_return: false }.chain(&b"\n"[..]);
     let mut opening = Vec::new();
     text.by_ref().take(OPENING_BYTES).read_to_end(&mut opening)?;
     let comment = (!dialect.no_comments).then_some(b'#');
@@ -121,8 +121,12 @@ fn commonest_delimiter(lines: &[&[u8]]) -> u8 {
 fn size_delimiter(lines: &[&[u8]]) -> Option<u8> {
     let sized = |delimiter: &u8| {
         let rests = lines.iter().filter_map(|line| line.splitn(2, |byte| byte == delimiter).nth(1));
-        let is_figure =
-            |byte: &u8| byte.is_ascii_digit() || b"\"., ".contains(byte) || byte == delimiter;
+        let is_figure = |byte: &u8| {
+            byte.is_ascii_digit()
+                || b"\"., ".contains(byte)
+                || byte == delimiter
+                || "\u{a0}\u{202f}".as_bytes().contains(byte)
+        };
         rests
             .filter(|rest| rest.iter().any(u8::is_ascii_digit) && rest.iter().all(is_figure))
             .count()
@@ -169,11 +173,31 @@ fn diagnose(text: &[u8], last_line: u64) -> anyhow::Error {
         let line = last_line + u64::from(text.ends_with(b"\n")) - breaks;
         return anyhow!("line {line}: a quoted field runs past the end of the line");
     }
-    match text.trim_ascii().iter().find(|byte| byte.is_ascii_control() && **byte != b'\t') {
-        Some(b'\r') => anyhow!("line {last_line}: lines must end in LF or CRLF, not in CR alone"),
-        _ => anyhow!(
-            "line {last_line} is not text; a trace must be plain or zstd, and a binary one needs --format"
-        ),
+    anyhow!(
+        "line {last_line} is not text; a trace must be plain or zstd, and a binary one needs --format"
+    )
+}
+
+/// Turns CRLF and CR into LF, the only line end that the CSV reader counts and ends a comment at.
+struct LineEnds<R> {
+    inner: R,
+    after_return: bool,
+}
+
+impl<R: Read> Read for LineEnds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (length, mut kept) = (self.inner.read(buffer)?, 0);
+            for index in 0..length {
+                let byte = buffer[index];
+                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                kept += usize::from(!(self.after_return && byte == b'\n'));
+                self.after_return = byte == b'\r';
+            }
+            if kept > 0 || length == 0 {
+                return Ok(kept);
+            }
+        }
     }
 }
 
