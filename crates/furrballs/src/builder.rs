@@ -143,6 +143,7 @@ impl Builder {
     /// Calls `listener` with the key, value and cause of each entry that leaves the cache, once.
     ///
     /// It runs outside every lock, on the thread whose call removed the entry, and may use the cache.
+    /// It is never called from within itself: what its own calls remove follows when it has returned.
     /// If it panics, that is logged and the call goes on. Dropping the cache does not call it.
     pub fn removal_listener(
         self,
