@@ -59,7 +59,7 @@ fn read_plain<T: bytemuck::CheckedBitPattern>(bytes: &[u8]) -> Result<T, CodecEr
 }
 
 #[cold]
-fn not_a<T>(len: usize) -> CodecError {
+pub fn not_a<T>(len: usize) -> CodecError {
     format!("these {len} bytes are not a `{}`", std::any::type_name::<T>()).into()
 }
 
@@ -127,36 +127,5 @@ impl<const N: usize> Codec for [u8; N] {
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Result<Self, CodecError> {
         bytes.try_into().map_err(|_| not_a::<Self>(bytes.len()))
-    }
-}
-
-/// The codec for any serde type, in [postcard]'s format.
-///
-/// That format names no fields, so it cannot carry a type that needs them or leaves some out:
-/// `flatten`, `untagged`, `tag`, `skip_serializing_if` or `serde_json::Value`. A key must not
-/// contain a `HashMap` or `HashSet`, whose order varies.
-#[cfg(feature = "serde")]
-#[derive(Debug)]
-pub struct Serde<T>(PhantomData<T>);
-
-#[cfg(feature = "serde")]
-impl<T: serde::Serialize + serde::de::DeserializeOwned> Codec for Serde<T> {
-    type Owned = T;
-    type Borrowed = T;
-
-    #[inline]
-    fn encode(value: &T) -> Result<impl AsRef<[u8]>, CodecError> {
-        Ok(match postcard::to_slice(value, &mut [0; crate::value::INLINE]) {
-            Err(postcard::Error::SerializeBufferFull) => postcard::to_stdvec(value)?.into(),
-            short => crate::Value::from(&*short?),
-        })
-    }
-
-    #[inline]
-    fn decode(bytes: &[u8]) -> Result<T, CodecError> {
-        match postcard::take_from_bytes(bytes)? {
-            (value, []) => Ok(value),
-            _ => Err(not_a::<T>(bytes.len())),
-        }
     }
 }

@@ -1,14 +1,16 @@
 //! Keys and values of Rust types, over the cache of bytes.
 
 mod codec;
+#[cfg(feature = "serde")]
+mod serialized;
 
 use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-#[cfg(feature = "serde")]
-pub use self::codec::Serde;
 pub use self::codec::{Codec, CodecError, Plain};
+#[cfg(feature = "serde")]
+pub use self::serialized::Serde;
 use crate::{Cache, Error, Update, Value};
 
 /// A [`Cache`] whose keys and values are encoded by the [`Codec`]s `K` and `V`. Clones share one
