@@ -52,3 +52,8 @@ pub use typed::{Codec, CodecError, Plain, TypedCache};
 pub use update::Update;
 pub use value::Value;
 pub use visit::Iter;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/features.md")]
+#[doc = include_str!("../../../docs/migrating.md")]
+struct Guides;
