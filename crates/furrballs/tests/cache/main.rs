@@ -2,12 +2,17 @@
 
 mod atomic;
 mod closures;
+mod expiry;
 mod large;
 mod limits;
+mod listener;
 mod loading;
 mod model;
+mod resize;
 mod room;
+mod stats;
 mod stress;
 mod support;
 mod tasks;
 mod typed;
+mod visiting;

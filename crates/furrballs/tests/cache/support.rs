@@ -65,3 +65,8 @@ pub fn assert_within_bound(cache: &Cache) {
     let stats = cache.stats();
     assert!(stats.resident_bytes <= stats.capacity_bytes, "{stats:?}");
 }
+
+/// The inverse of [`key`].
+pub fn id_of(key: &[u8]) -> u64 {
+    u64::from_le_bytes(key.try_into().unwrap())
+}
