@@ -114,7 +114,7 @@ impl<'a> Bucket<'a> {
     /// Ends a read: whether nothing was locked since `before` was taken.
     #[inline(always)]
     pub fn is_unchanged(self, before: Control) -> bool {
-        // Pairs with the fence in `try_lock`: having seen a write, we see the lock before it.
+        // Pairs with the fence in `try_lock_seeing`: having seen a write, we see the lock before it.
         fence(Acquire);
         self.0[CONTROL].load(Relaxed) == before.0
     }
@@ -148,33 +148,47 @@ impl<'a> Bucket<'a> {
         self.0[CONTROL].store(Control::LIVE | Control::READY, Release);
     }
 
+    /// Locks the bucket as `look` saw it just before. Reading the tags after the lock instead would
+    /// stall until its store to the control word had left the processor.
     #[inline(always)]
-    pub fn try_lock(self) -> Option<Locked<'a>> {
+    pub fn try_lock_seeing<T>(self, look: impl FnOnce() -> T) -> Option<(Locked<'a>, T)> {
         racy::prefetch_for_write(&self.0[CONTROL]);
-        let before = Control(self.0[CONTROL].load(Relaxed));
-        let locked = before.0 & !Control::READY;
-        // Pairs with the release in `Locked::drop`. Sequential consistency lets callers order
-        // their own flags against the lock.
-        if !before.is_ready()
-            || self.0[CONTROL].compare_exchange(before.0, locked, SeqCst, Relaxed).is_err()
-        {
+        let before = self.control();
+        let seen = look();
+        // Pairs with the release in `Locked::drop`, and its own release keeps `look` before it.
+        // Sequential consistency lets callers order their own flags against the lock.
+        let lock = || {
+            self.0[CONTROL].compare_exchange(before.0, before.0 & !Control::READY, SeqCst, Relaxed)
+        };
+        if !before.is_ready() || lock().is_err() {
             return None;
         }
         // Pairs with the fence in `is_unchanged`.
         fence(Release);
-        Some(Locked { bucket: self })
+        Some((Locked { bucket: self }, seen))
+    }
+
+    /// Locks the bucket if it has a slot with this tag, and returns those that it has.
+    #[inline(always)]
+    pub fn lock_matching(self, tag: Tag) -> Option<(Locked<'a>, Slots)> {
+        self.matching(tag).next()?;
+        self.lock_seeing(|| self.matching(tag))
     }
 
     /// Waits for the lock, unless the bucket is not live.
-    pub fn lock(self) -> Option<Locked<'a>> {
+    #[inline(always)]
+    pub fn lock_seeing<T>(self, look: impl Fn() -> T) -> Option<(Locked<'a>, T)> {
         let backoff = Backoff::new();
-        while self.control().is_live() {
-            if let Some(locked) = self.try_lock() {
-                return Some(locked);
+        loop {
+            match self.try_lock_seeing(&look) {
+                None if self.control().is_live() => backoff.snooze(),
+                result => return result,
             }
-            backoff.snooze();
         }
-        None
+    }
+
+    pub fn lock(self) -> Option<Locked<'a>> {
+        self.lock_seeing(|| ()).map(|(locked, ())| locked)
     }
 }
 
@@ -247,7 +261,7 @@ impl Locked<'_> {
 impl Drop for Locked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Pairs with the acquires in `control` and `try_lock`.
+        // Pairs with the acquires in `control` and `try_lock_seeing`.
         self.bucket.0[CONTROL]
             .store(self.control().0.wrapping_add(2 * Control::LIVE + Control::READY), Release);
     }

@@ -26,6 +26,7 @@ pub struct Entry<'a, S> {
     away: Option<Locked<'a>>,
     home: Locked<'a>,
     table: &'a Table,
+    empty_at_home: Slots,
     hash: u64,
     /// The key's slot if `location` is some, else one that was reserved for it.
     slot: Option<Slot>,
@@ -33,23 +34,32 @@ pub struct Entry<'a, S> {
     summary: PhantomData<fn() -> S>,
 }
 
+/// A home's slots that have a key's tag, and those that are empty.
+struct Tagged {
+    matches: Slots,
+    empty: Slots,
+}
+
 impl<S: Summary> Index<S> {
     #[inline(always)]
-    fn try_lock_home(&self, hash: u64) -> Option<(Route<'_>, Locked<'_>)> {
+    fn try_lock_home(&self, hash: u64) -> Option<(Route<'_>, Locked<'_>, Tagged)> {
         let route = self.route(hash);
-        let locked = route.table.get(route.home)?.try_lock()?;
+        let home = route.table.get(route.home)?;
+        let (locked, tagged) = home.try_lock_seeing(|| Tagged {
+            matches: home.matching(Tag::of(hash)),
+            empty: home.matching(Tag::EMPTY),
+        })?;
         // Under an older geometry this could be any bucket of a reused table.
-        (self.geometry() == route.geometry).then_some((route, locked))
+        (self.geometry() == route.geometry).then_some((route, locked, tagged))
     }
 
-    /// Returns what `keep` makes of the route, so that the rest need not be stored.
     #[cold]
     #[inline(never)]
-    fn wait_for_home<'a, T>(&'a self, hash: u64, keep: impl Fn(Route<'a>) -> T) -> (T, Locked<'a>) {
+    fn wait_for_home(&self, hash: u64) -> (Route<'_>, Locked<'_>, Tagged) {
         let backoff = Backoff::new();
         loop {
-            if let Some((route, home)) = self.try_lock_home(hash) {
-                return (keep(route), home);
+            if let Some(home) = self.try_lock_home(hash) {
+                return home;
             }
             backoff.snooze();
         }
@@ -58,13 +68,14 @@ impl<S: Summary> Index<S> {
     /// Locks the key whose location satisfies `is_key`, which sees only settled locations.
     #[inline(always)]
     pub fn lock(&self, hash: u64, mut is_key: impl FnMut(Location) -> bool) -> Entry<'_, S> {
-        let (table, home) = match self.try_lock_home(hash) {
-            Some((route, home)) => (route.table, home),
-            None => self.wait_for_home(hash, |route| route.table),
+        let (table, home, Tagged { mut matches, empty }) = match self.try_lock_home(hash) {
+            Some((route, home, tagged)) => (route.table, home, tagged),
+            None => {
+                let (route, home, tagged) = self.wait_for_home(hash);
+                (route.table, home, tagged)
+            }
         };
-        let tag = Tag::of(hash);
-        let mut matches = home.matching(tag);
-        let mut entry = Entry::absent(table, home, hash);
+        let (tag, mut entry) = (Tag::of(hash), Entry::absent(table, home, empty, hash));
         // The first match is nearly always the key, and a loop here would cost every call.
         if let Some(slot) = matches.next()
             && let location = entry.home.bucket.location(slot)
@@ -89,7 +100,7 @@ impl<S: Summary> Index<S> {
         range.end = range.end.min(1 << 32);
         while !range.is_empty() {
             let hash = range.start << 32;
-            let (route, home) = self.wait_for_home(hash, |route| route);
+            let (route, home, _) = self.wait_for_home(hash);
             let mut end = range.end.min(end_of(route.home, route.homes));
             if route.geometry.is_resizing() {
                 // A new home can straddle the cursor, and so be only partly filled.
@@ -123,9 +134,8 @@ fn search_further<'a>(
     }
     for bucket in table.after(table.position(home), home.control().reach()) {
         // Holding the home keeps our key's tag in place, so other buckets need not be locked.
-        if !bucket.matching(tag).is_empty()
-            && let Some(locked) = bucket.try_lock().or_else(|| bucket.lock())
-            && let Some(slot) = locked.matching(tag).find(|&slot| is_key(bucket.location(slot)))
+        if let Some((locked, mut matches)) = bucket.lock_matching(tag)
+            && let Some(slot) = matches.find(|&slot| is_key(bucket.location(slot)))
         {
             return Some((slot, Some(locked)));
         }
@@ -137,17 +147,29 @@ fn search_further<'a>(
 fn vacancy_later<'a>(table: &'a Table, home: Bucket, end: usize) -> Option<(Locked<'a>, Slot)> {
     let home = table.position(home);
     table.after(home, end.saturating_sub(home + 1)).find_map(|bucket| {
-        bucket.matching(Tag::EMPTY).next()?;
-        let locked = bucket.try_lock().or_else(|| bucket.lock())?;
-        let slot = locked.matching(Tag::EMPTY).next()?;
-        Some((locked, slot))
+        let (locked, mut empty) = bucket.lock_matching(Tag::EMPTY)?;
+        Some((locked, empty.next()?))
     })
 }
 
 impl<'a, S: Summary> Entry<'a, S> {
     #[inline(always)]
-    pub(crate) fn absent(table: &'a Table, home: Locked<'a>, hash: u64) -> Self {
-        Self { away: None, home, table, hash, slot: None, location: None, summary: PhantomData }
+    pub(crate) fn absent(
+        table: &'a Table,
+        home: Locked<'a>,
+        empty_at_home: Slots,
+        hash: u64,
+    ) -> Self {
+        Self {
+            empty_at_home,
+            away: None,
+            home,
+            table,
+            hash,
+            slot: None,
+            location: None,
+            summary: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -198,7 +220,7 @@ impl<'a, S: Summary> Entry<'a, S> {
         end: impl FnOnce(&Table) -> usize,
     ) -> Result<usize, Full> {
         if self.slot.is_none() {
-            self.slot = self.home.matching(Tag::EMPTY).next();
+            self.slot = self.empty_at_home.next();
         }
         if self.slot.is_none() {
             let (away, slot) =

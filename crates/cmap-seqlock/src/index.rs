@@ -37,18 +37,18 @@ impl Summary for () {
 /// Which table is current and how large it is, in one word that readers check twice.
 ///
 /// ```text
-///  63      34   33      32        31       0
-/// |  epoch   | side | resizing |   homes    |
+///  63       32 31      9    8        7
+/// |   homes   |  epoch  | side | resizing |
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Geometry(pub u64);
 
 impl Geometry {
-    const RESIZING: u64 = 1 << 32;
+    const RESIZING: u64 = 1 << 7;
 
     #[inline]
     pub fn homes(self) -> usize {
-        self.0 as u32 as usize
+        (self.0 >> 32) as usize
     }
 
     #[inline]
@@ -58,12 +58,12 @@ impl Geometry {
 
     #[inline]
     pub fn side(self) -> usize {
-        (self.0 >> 33) as usize % 2
+        (self.0 >> 8) as usize % 2
     }
 
     /// The next state. Counting up starts a resize, then ends it on the other side, and so on.
     pub fn next(self, homes: usize) -> Self {
-        Self((self.0 >> 32 << 32).wrapping_add(Self::RESIZING) | homes as u64)
+        Self((homes as u64) << 32 | u64::from((self.0 as u32).wrapping_add(Self::RESIZING as u32)))
     }
 }
 
@@ -77,7 +77,7 @@ pub(crate) fn home_among(homes: usize, hash: u64) -> usize {
     (((hash >> 32) * homes as u64) >> 32) as usize
 }
 
-/// Its size is a power of two, so that choosing a side is a shift.
+/// Its size is that of the geometry's side bit, so that choosing a side is one mask.
 #[derive(Debug)]
 #[repr(align(256))]
 pub(crate) struct Table {
@@ -163,7 +163,7 @@ impl<S: Summary> Index<S> {
         };
         let homes = Self::homes_for(0);
         let index = Self {
-            geometry: AtomicU64::new(homes as u64),
+            geometry: AtomicU64::new((homes as u64) << 32),
             tables: [table()?, table()?],
             max_homes,
             progress: AtomicU64::new(0).into(),

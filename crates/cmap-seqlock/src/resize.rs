@@ -145,8 +145,11 @@ impl<S: Summary> Index<S> {
                 continue;
             }
             let position = home_among(new_homes, hash);
-            let home = new.bucket(position).lock().expect("it was just committed");
-            let mut entry = Entry::<S>::absent(new, home, hash);
+            let bucket_to_fill = new.bucket(position);
+            let (home, empty) = bucket_to_fill
+                .lock_seeing(|| bucket_to_fill.matching(Tag::EMPTY))
+                .expect("it was just committed");
+            let mut entry = Entry::<S>::absent(new, home, empty, hash);
             usable = usable.max(1 + entry.reserve_before(|_| end).expect("the tail is ours"));
             entry.set(location, locked[bucket].bucket.score(slot));
             locked[bucket].set_tag(slot, Tag::EMPTY);

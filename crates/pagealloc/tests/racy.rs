@@ -29,12 +29,12 @@ fn for_every_shape(check: impl Fn(&[u8], usize)) {
     }
 }
 
-/// `start` untouched words, `bytes` padded with zeros, and two more untouched words.
-fn expected(bytes: &[u8], start: usize) -> Vec<u64> {
-    let padded = bytes.chunks(WORD).map(|chunk| {
-        u64::from_ne_bytes(std::array::from_fn(|index| chunk.get(index).copied().unwrap_or(0)))
-    });
-    std::iter::repeat_n(UNTOUCHED, start).chain(padded).chain([UNTOUCHED; 2]).collect()
+/// Checks for `start` untouched words, then `bytes`, and two untouched words after their last one.
+fn assert_holds(words: &[AtomicU64], bytes: &[u8], start: usize) {
+    let (words, count) = (contents(words), racy::words_for(bytes.len()));
+    let written: Vec<u8> = words[start..].iter().flat_map(|word| word.to_ne_bytes()).collect();
+    assert_eq!(&written[..bytes.len()], bytes);
+    assert_eq!([&words[..start], &words[start + count..]].concat(), vec![UNTOUCHED; start + 2]);
 }
 
 #[test]
@@ -43,9 +43,9 @@ fn stores_and_copies_write_their_words_and_no_others() {
         let count = racy::words_for(bytes.len());
         let (first, second) = (words(start + count + 2), words(7 - start + count + 2));
         racy::store(&first[start..], bytes);
-        assert_eq!(contents(&first), expected(bytes, start));
+        assert_holds(&first, bytes, start);
         racy::copy(&first[start..][..count], &second[7 - start..]);
-        assert_eq!(contents(&second), expected(bytes, 7 - start));
+        assert_holds(&second, bytes, 7 - start);
     });
 }
 

@@ -61,7 +61,7 @@ fn fingerprint(hash: u64) -> u64 {
     (hash & FINGERPRINT).max(1)
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn leave(ghosts: &[AtomicU64], hash: u64, past: Past, epoch: u8) {
     if let Some(word) = word(ghosts, hash) {
         let notes = (past as u64) << EPOCH_BITS | u64::from(epoch % (1 << EPOCH_BITS));
@@ -71,7 +71,7 @@ pub(crate) fn leave(ghosts: &[AtomicU64], hash: u64, past: Past, epoch: u8) {
 }
 
 /// The newest ghost of `hash`. It stays in place; a later one will hide it.
-#[inline]
+#[inline(always)]
 pub(crate) fn find(ghosts: &[AtomicU64], hash: u64, epoch: u8) -> Option<Ghost> {
     let word = word(ghosts, hash)?.load(Relaxed);
     let differences = (word ^ (fingerprint(hash) * EACH)) & (FINGERPRINT * EACH);

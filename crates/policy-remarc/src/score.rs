@@ -52,7 +52,7 @@ impl Score {
         self.0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn state(self) -> State {
         if let Some(proven) = self.0.checked_sub(FIRST_PROVEN) {
             match (proven / (MAX_LAPS + 1), proven % (MAX_LAPS + 1)) {
@@ -69,7 +69,7 @@ impl Score {
 
 impl State {
     /// Packs the state. Stamps wrap, so an epoch may be given whole.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn score(self) -> Score {
         Score(match self {
             Self::Fresh { stamp } => stamp % FRESH_STAMPS,

@@ -55,13 +55,17 @@ impl Engine {
             Glance::Maybe(candidate) => {
                 let mut buffer = EMPTY_BUFFER;
                 if let Some(window) = home.pool.window(candidate.location())
-                    && let Some(bytes) =
-                        Plain::of(window, &key).and_then(|entry| entry.load_value(&mut buffer))
-                    && candidate.is_current()
+                    && let Some(entry) = Plain::of(window, &key)
                 {
-                    self.note_access(&candidate, key.hash);
-                    home.counters.add(Counter::LocalHits, 1);
-                    return Some(read(bytes));
+                    match entry.load_value(&mut buffer) {
+                        Some(bytes) if candidate.is_current() => {
+                            self.note_access(&candidate, key.hash);
+                            home.counters.add(Counter::LocalHits, 1);
+                            return Some(read(bytes));
+                        }
+                        Some(_) => {}
+                        None => return self.get_lent(home, key.bytes, key.hash, key.space, read),
+                    }
                 }
             }
             Glance::Absent if self.numa.is_none() => {
@@ -71,6 +75,31 @@ impl Engine {
             _ => {}
         }
         self.get_otherwise(home, key.bytes, key.hash, key.space, read)
+    }
+
+    /// The read of a plain local entry whose value is lent. Looking at the bucket again costs less
+    /// than keeping what was seen would cost the reads of small values.
+    #[cold]
+    #[inline(never)]
+    fn get_lent<R>(
+        &self,
+        home: &Store,
+        bytes: &[u8],
+        hash: u64,
+        space: Space,
+        read: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
+        if let Glance::Maybe(candidate) = home.index.glance(hash)
+            && let entry = Stored::at(home.pool.words(candidate.location()))
+            && let Some(pin) = self.pin(home.owner, candidate.location(), &entry)
+            && entry.is_plain(&Key { bytes, hash, space })
+            && let Some(loan) = Loan::new(&entry, pin, || candidate.is_current())
+        {
+            self.note_access(&candidate, hash);
+            home.counters.add(Counter::LocalHits, 1);
+            return Some(read(loan.bytes()));
+        }
+        self.get_otherwise(home, bytes, hash, space, read)
     }
 
     /// The key comes in parts so that it stays in registers.
@@ -230,7 +259,7 @@ impl Engine {
             let (loan, copy);
             let bytes = if !seen.entry.header.is_lent() {
                 seen.entry.load_value(&mut buffer).filter(|_| seen.is_current())
-            } else if let Some(pin) = self.pin(&seen) {
+            } else if let Some(pin) = self.pin(seen.owner, seen.location, &seen.entry) {
                 loan = Loan::new(&seen.entry, pin, || seen.is_current());
                 loan.as_ref().map(Loan::bytes)
             } else {
@@ -251,9 +280,9 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn pin(&self, seen: &Sighting) -> Option<Pin<'_>> {
-        seen.entry.prefetch_value();
-        self.heap.pin(thread::number(), pool_of(seen.owner), seen.location)
+    fn pin(&self, owner: Owner, location: Location, entry: &Stored) -> Option<Pin<'_>> {
+        entry.prefetch_value();
+        self.heap.pin(thread::number(), pool_of(owner), location)
     }
 
     /// A huge value never changes, so its copy is validated by its page. By its bucket, writes to

@@ -26,7 +26,7 @@ use crate::clock::Time;
 pub const MAX_KEY: usize = 64 << 10;
 pub const MAX_ENTRY: usize = 1 << 30;
 /// The longest value that is copied to readers rather than lent.
-pub const MAX_SMALL: usize = 512;
+pub const MAX_SMALL: usize = 1024;
 /// The longest value that is not huge.
 const MAX_REWRITABLE: usize = 32 << 10;
 /// The longest key that the quickest reads handle.
@@ -355,6 +355,11 @@ impl<'a> Stored<'a> {
                 .is_some_and(|words| racy::equals(words, key.bytes))
     }
 
+    #[inline(always)]
+    pub fn is_plain(&self, key: &Key) -> bool {
+        self.words.first_chunk().and_then(|window| Plain::of(window, key)).is_some()
+    }
+
     pub fn has_value(&self, value: &[u8]) -> bool {
         self.header.value_len() == value.len()
             && self.value_words().is_some_and(|words| racy::equals(words, value))
@@ -395,15 +400,18 @@ impl<'a> Stored<'a> {
         Some(racy::load(self.value_words()?, len, buffer))
     }
 
-    /// Starts to load the first lines of a lent value. Their addresses do not wait for the header.
+    /// Starts to load a lent value, up to where the processor's own prefetching does as well. The
+    /// first lines do not wait for the header to arrive.
     #[inline(always)]
     pub fn prefetch_value(&self) {
         const LINE: usize = 64 / WORD;
-        let Some(words) = self.words.first_chunk::<{ 17 * LINE }>() else { return };
-        (1..9).for_each(|line| racy::prefetch(&words[line * LINE]));
-        if self.header.value_len() > 3 * MAX_SMALL / 2 {
-            (9..17).for_each(|line| racy::prefetch(&words[line * LINE]));
-        }
+        let mut groups = self.words.as_chunks::<{ 8 * LINE }>().0.iter();
+        let prefetch =
+            |group: &[AtomicU64; 8 * LINE]| group.iter().step_by(LINE).for_each(racy::prefetch);
+        groups.by_ref().take(MAX_SMALL / 512).for_each(prefetch);
+        groups
+            .take(self.header.value_len().min(4096).saturating_sub(MAX_SMALL) / 512)
+            .for_each(prefetch);
     }
 
     /// A copy of the value. The length is trusted, so validate the header first.

@@ -128,11 +128,13 @@ impl Engine {
             let (at, words) = (offset, walk.words(offset));
             let entry = Stored::at(words);
             offset = walk.after(at, entry.header.slot_bytes());
-            // If entries are alike, this is the header that the next slice reads at this point.
-            words
-                .get((offset - at) / WORD * SLICE_ENTRIES)
-                .into_iter()
-                .for_each(racy::prefetch_for_write);
+            // If entries are alike, these are the lines that the next slice reads at this point.
+            if let Some([header, .., key]) =
+                words.get((offset - at) / WORD * SLICE_ENTRIES..).and_then(<[_]>::first_chunk::<6>)
+            {
+                racy::prefetch_for_write(header);
+                racy::prefetch_for_write(key);
+            }
 
             let wanted = !entry.header.is_dead()
                 && (USUAL
