@@ -1,5 +1,6 @@
 //! Benchmarks and trace replay. `cargo xtask bench` and `cargo xtask sim` run this program.
 
+mod numa;
 mod ours;
 mod policies;
 
@@ -31,7 +32,9 @@ enum Command {
 
 /// Benchmarks that are not cells of the main one.
 #[derive(Subcommand)]
-enum OtherBench {}
+enum OtherBench {
+    Numa(numa::Options),
+}
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
@@ -43,7 +46,7 @@ fn run() -> Result<()> {
     let contenders = [&[ours::DEFAULT, ours::ARC, ours::LRU][..], &PEERS].concat();
     match Command::parse() {
         Command::Bench { options, other: None } => bench::run(&options, &contenders),
-        Command::Bench { other: Some(other), .. } => match other {},
+        Command::Bench { other: Some(OtherBench::Numa(options)), .. } => numa::run(&options),
         Command::Sim(options) => sim::run(&options, &policies::all(&contenders)),
     }
 }

@@ -1,8 +1,9 @@
 //! Furrballs as a subject of the benchmarks.
 
 use std::borrow::Borrow;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use furrballs::{Cache, Codec, Policy, Serde, TypedCache};
+use furrballs::{Cache, Codec, Policy, Serde, Topology, TypedCache};
 use furrballs_peers::{
     Contender, Driver, Profile, Records, Room, Setup, Shape, Side, Subject, Types, Words, boxed,
     touch,
@@ -27,7 +28,7 @@ const LIST_UPKEEP: usize = 64;
 const LEAST_CAPACITY: usize = 64 << 10;
 
 /// The bytes that give the set-up its room. The harness corrects this where the count matters.
-fn capacity(setup: &Setup, policy: Policy) -> usize {
+pub fn capacity(setup: &Setup, policy: Policy) -> usize {
     let upkeep = ENTRY_UPKEEP + if policy == Policy::default() { 0 } else { LIST_UPKEEP };
     let entry = (ENTRY_HEADER + setup.key_bytes + setup.value_bytes).next_multiple_of(8);
     match setup.room {
@@ -45,12 +46,68 @@ fn build(setup: &Setup, policy: Policy) -> Option<Box<dyn Driver>> {
         // Hit counts then repeat from one replay to the next.
         builder = builder.seed(0);
     }
+    if let Some(nodes) = setup.nodes {
+        let cache = builder.topology(Topology::simulated(nodes)).build().ok()?;
+        // A small cache keeps one store, and must not pass for several nodes.
+        return (cache.node_stats().len() == nodes).then(|| boxed(Spread::new(&cache)));
+    }
     let cache = builder.build().ok()?;
     Some(match setup.types {
         Types::Bytes => boxed(Bytes(cache)),
         Types::Words => boxed(Typed::<Words>(cache.into())),
         Types::Records => boxed(Typed::<Records>(cache.into())),
     })
+}
+
+/// Drives a cache that is already built.
+pub fn driver(cache: Cache) -> Box<dyn Driver> {
+    boxed(Bytes(cache))
+}
+
+/// Makes each read, and the write that may follow it, on a node that is unrelated to the key.
+struct Spread {
+    nodes: Vec<Bytes>,
+    reads: AtomicU64,
+}
+
+impl Spread {
+    fn new(cache: &Cache) -> Self {
+        let on_node = |&node| Bytes(cache.on_node(node).expect("the node is the cache's own"));
+        Self {
+            nodes: cache.topology().memory_nodes().iter().map(on_node).collect(),
+            reads: 0.into(),
+        }
+    }
+
+    fn current(&self) -> &Bytes {
+        // In plain rotation, a loop over a multiple of the nodes would keep each key on one.
+        let spread =
+            self.reads.load(Relaxed).wrapping_pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        &self.nodes[((spread * self.nodes.len() as u64) >> 32) as usize]
+    }
+}
+
+impl Subject for Spread {
+    fn read(&self, key: &[u8]) -> Option<u64> {
+        self.reads.fetch_add(1, Relaxed);
+        self.current().read(key)
+    }
+
+    fn write(&self, key: &[u8], value: &[u8]) {
+        self.current().write(key, value);
+    }
+
+    fn remove(&self, key: &[u8]) {
+        self.current().remove(key);
+    }
+
+    fn entries(&self) -> Option<usize> {
+        self.current().entries()
+    }
+
+    fn contains(&self, key: &[u8]) -> bool {
+        self.current().contains(key)
+    }
 }
 
 struct Bytes(Cache);

@@ -57,6 +57,8 @@ pub struct Setup {
     pub largest_value: usize,
     /// How many threads will share the cache.
     pub threads: usize,
+    /// The simulated nodes to spread requests over, for a cache that knows of nodes.
+    pub nodes: Option<usize>,
     /// Whether speed is being judged, rather than hits.
     pub timed: bool,
     /// Whether to size the index for a full cache at once, where that is possible.
@@ -78,6 +80,7 @@ impl Setup {
             value_bytes,
             largest_value: value_bytes,
             threads: 1,
+            nodes: None,
             timed: false,
             presize: true,
             time_to_live: None,

@@ -36,6 +36,9 @@ pub struct Options {
     /// Bytes of every value [default: with --bytes, the trace's sizes if it has them; else 100]
     #[arg(long, value_parser = between(0, 64 << 20))]
     pub(super) value_size: Option<usize>,
+    /// Spread the requests to Furrballs over this many simulated nodes, of at least 256KiB each
+    #[arg(long, value_parser = between(1, 64))]
+    pub(super) nodes: Option<usize>,
     /// Print a JSON object for each row instead of a table
     #[arg(long)]
     pub(super) json: bool,

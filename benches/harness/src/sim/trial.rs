@@ -32,6 +32,7 @@ pub(super) struct Trial<'a> {
     key_bytes: usize,
     /// `None` stands for the trace's own sizes.
     value_bytes: Option<usize>,
+    nodes: Option<usize>,
     overheads: &'a mut Overheads,
     bar: &'a ProgressBar,
 }
@@ -45,7 +46,14 @@ impl<'a> Trial<'a> {
     ) -> Self {
         let own_sizes = !options.bytes.is_empty() && !trace.sizes.is_empty();
         let value_bytes = options.value_size.or((!own_sizes).then_some(USUAL_VALUE));
-        Self { trace, key_bytes: options.key_size, value_bytes, overheads, bar }
+        Self {
+            trace,
+            key_bytes: options.key_size,
+            value_bytes,
+            nodes: options.nodes,
+            overheads,
+            bar,
+        }
     }
 
     /// The capacities that the options ask for, in rising order.
@@ -113,7 +121,9 @@ impl<'a> Trial<'a> {
         fixed: Option<usize>,
         limit: usize,
     ) -> Result<Option<Outcome>> {
-        let Some(cache) = (cache.build)(setup) else { return Ok(None) };
+        let Some(cache) = (cache.build)(&Setup { nodes: self.nodes, ..*setup }) else {
+            return Ok(None);
+        };
         let weight = |access: Access| fixed.map_or(access.size, |bytes| bytes as u32);
         replay(self.trace, &mut Real::new(cache, setup), weight, limit, self.bar).map(Some)
     }
