@@ -135,6 +135,12 @@ impl Annex {
         }
     }
 
+    /// Whether `node` could [`learn`](Self::learn) of this hash without forgetting another.
+    #[inline]
+    pub fn has_room_for(&self, node: Owner, hash: u64) -> bool {
+        self.inboxes[node.index()].bucket(hash).is_some_and(|bucket| bucket.has_room_for(hash))
+    }
+
     /// Discards `node`'s hint for this hash, once it has proved wrong.
     #[inline]
     pub fn forget(&self, node: Owner, hash: u64) {

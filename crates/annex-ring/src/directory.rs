@@ -99,6 +99,12 @@ impl<'a> Bucket<'a> {
     }
 
     #[inline]
+    pub fn has_room_for(self, hash: u64) -> bool {
+        let labels = self.labels();
+        find(labels, tag(hash)).or_else(|| find(labels, 0)).is_some()
+    }
+
+    #[inline]
     pub fn remove(self, hash: u64) {
         let labels = self.labels();
         if let Some(way) = find(labels, tag(hash)) {

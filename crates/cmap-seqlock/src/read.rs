@@ -54,6 +54,12 @@ impl<'a> Candidate<'a> {
         self.window.is_open()
     }
 
+    /// The slot's score, which is only a hint.
+    #[inline]
+    pub fn score(&self) -> u8 {
+        self.window.bucket.score(self.slot)
+    }
+
     /// Changes the slot's score, storing nothing if it stays the same. A change that races with
     /// another in the bucket may be lost.
     #[inline(always)]

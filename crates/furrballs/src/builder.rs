@@ -45,7 +45,7 @@ pub struct Builder {
     pub(crate) topology: Option<Topology>,
     pub(crate) placement: Placement,
     pub(crate) gravity: bool,
-    pub(crate) filters: bool,
+    pub(crate) filters: Option<bool>,
     pub(crate) annex: bool,
     pub(crate) time_to_live: Duration,
     pub(crate) time_to_idle: Duration,
@@ -67,7 +67,7 @@ impl Builder {
             topology: None,
             placement: Placement::default(),
             gravity: true,
-            filters: true,
+            filters: None,
             annex: true,
             time_to_live: Duration::MAX,
             time_to_idle: Duration::MAX,
@@ -106,9 +106,14 @@ impl Builder {
         Self { gravity: on, ..self }
     }
 
-    /// Whether filters keep look-ups out of nodes that lack the key. On by default.
+    /// Whether filters keep look-ups out of nodes that lack the key. By default they are on with
+    /// more than two nodes: with two, asking the filter costs as much as asking the index.
     pub fn filters(self, on: bool) -> Self {
-        Self { filters: on, ..self }
+        Self { filters: Some(on), ..self }
+    }
+
+    pub(crate) fn has_filters(&self, nodes: usize) -> bool {
+        nodes > 1 && self.filters.unwrap_or(nodes > 2)
     }
 
     /// Whether writes are announced to other nodes, which can then read them directly. On by default.

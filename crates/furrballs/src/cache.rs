@@ -103,7 +103,9 @@ impl Cache {
     /// Calls `read` on a key's value, without an allocation. A large value is not even copied.
     #[inline]
     pub fn get_with<R>(&self, key: impl AsRef<[u8]>, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.engine.get(self.home_store(), self.key(key.as_ref()), read)
+        let key = self.key(key.as_ref());
+        let home = self.home.as_deref().unwrap_or_else(|| self.engine.current_store_for(key.hash));
+        self.engine.get(home, key, read)
     }
 
     /// Calls `read` with the position and value of each key that is present, in order. It is several

@@ -63,7 +63,7 @@ pub struct NodeStats {
     pub misses: u64,
     /// Look-ups in other nodes' indexes.
     pub probes: u64,
-    /// The sum, over probes and directed reads, of the distance to the other node.
+    /// The sum of the distances to the filters, buckets and entries that were read on other nodes.
     pub remote_distance: u64,
     /// Probes that a filter saved.
     pub filter_skips: u64,

@@ -56,7 +56,7 @@ impl Filter {
         }
     }
 
-    /// False only if the key is absent.
+    /// False only if the key is absent, and then all that preceded its removal is visible.
     #[inline]
     pub fn may_contain(block: &[AtomicU64; 2], hash: u64) -> bool {
         let print = Fingerprint::of(hash);
@@ -65,7 +65,7 @@ impl Filter {
         // long as the key stays. Acquire pairs with the Release in `swap_slot`, to make the second
         // word no older than the first.
         let first = block[0].load(Acquire);
-        let second = block[1].load(Relaxed);
+        let second = block[1].load(Acquire);
         let spills = second >> print.spill_shift() & SPILL_MAX;
         matches(first, print.0) & SLOTS[0] | matches(second, print.0) & SLOTS[1] | spills != 0
     }
@@ -115,7 +115,7 @@ fn update_spills(word: &AtomicU64, print: Fingerprint, update: fn(u64) -> u64) {
     let count = bits >> shift & SPILL_MAX;
     // A full count has lost track, so it must never come down.
     if count < SPILL_MAX {
-        // Relaxed: a later Release of the first word carries this store to its readers.
-        word.store(bits ^ (count ^ update(count)) << shift, Relaxed);
+        // Release, as in `swap_slot`.
+        word.store(bits ^ (count ^ update(count)) << shift, Release);
     }
 }

@@ -10,6 +10,9 @@ const SHARED_SAMPLE_BITS: u32 = 6;
 const THRESHOLD: u16 = 6;
 const CONTESTED_THRESHOLD: u16 = 16;
 
+/// The further lead after which a candidate is overdue.
+const PATIENCE: u16 = 2;
+
 /// A contested key looks shared below this lead.
 const SHARED_LEAD: u16 = 2;
 
@@ -25,7 +28,7 @@ const LEAD_MASK: u16 = 0x1f;
 const CONTESTED: u16 = 0x20;
 const LEADER_SHIFT: u32 = 6;
 
-const _: () = assert!(CONTESTED_THRESHOLD <= MAX_LEAD && MAX_LEAD <= LEAD_MASK);
+const _: () = assert!(CONTESTED_THRESHOLD + PATIENCE <= MAX_LEAD && MAX_LEAD <= LEAD_MASK);
 const _: () = assert!(LEADER_SHIFT + Owner::BITS == Votes::BITS);
 
 /// Which remote node reads a key most, and by how much, in 12 bits.
@@ -56,6 +59,9 @@ pub struct Votes(u16);
 impl Votes {
     /// The width of [`bits`](Self::bits).
     pub const BITS: u32 = 12;
+
+    /// So many of the lowest bits are zero just when the votes [are empty](Self::is_empty).
+    pub const LEAD_BITS: u32 = LEAD_MASK.count_ones();
 
     /// Unpacks the low 12 bits. Every pattern is valid, and zero is no votes.
     #[inline]
@@ -103,8 +109,20 @@ impl Votes {
     /// The node that the key should move to, if any.
     #[inline]
     pub fn candidate(self) -> Option<Owner> {
+        self.leading_by(0)
+    }
+
+    /// The [`candidate`](Self::candidate), if it has gone on winning for some sixteen reads. The move
+    /// should then wait no longer for a cheap moment.
+    #[inline]
+    pub fn overdue(self) -> Option<Owner> {
+        self.leading_by(PATIENCE)
+    }
+
+    #[inline]
+    fn leading_by(self, margin: u16) -> Option<Owner> {
         let threshold = if self.is_contested() { CONTESTED_THRESHOLD } else { THRESHOLD };
-        (self.lead() >= threshold).then(|| self.leader())
+        (self.lead() >= threshold + margin).then(|| self.leader())
     }
 
     #[inline]

@@ -161,7 +161,7 @@ impl Engine {
     /// Evicts the entries with this hash, and returns their bytes.
     fn erase(&self, hash: u64, removals: &mut Removals) -> usize {
         self.note_evicting();
-        let _stripe = self.numa.as_ref().map(|numa| numa.stripes.of(hash).lock());
+        let _stripe = self.numa.as_ref().map(|numa| numa.stripes.lock(hash));
         let mut freed = 0;
         for owner in self.homes.all().filter(|&owner| self.store(owner).index.may_contain(hash)) {
             let has_hash = |location| self.entry_at(owner, location).hash(&self.hasher) == hash;
@@ -171,8 +171,9 @@ impl Engine {
                 let entry = self.entry_at(owner, location);
                 let cause =
                     if self.expiry.is_live(&entry) { Cause::Evicted } else { Cause::Expired };
-                self.unlink(owner, &mut slot, &entry, cause, removals);
-                self.bury(owner, location, &entry);
+                self.unlink(owner, &mut slot, &entry, cause, removals, || {
+                    self.bury(owner, location, &entry)
+                });
                 freed += entry.header.bytes();
             }
         }

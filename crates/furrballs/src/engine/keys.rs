@@ -34,7 +34,7 @@ impl Engine {
         // With the stripe locked, no key of the range can move to a node that has been passed.
         let _stripe = self.numa.as_ref().map(|numa| {
             end = end.min((numa.stripes.last_beside(start << 32) >> 32) + 1);
-            numa.stripes.of(start << 32).lock()
+            numa.stripes.lock(start << 32)
         });
         for owner in self.homes.all() {
             self.store(owner).index.visit(start..end, |location, range| {

@@ -24,7 +24,7 @@ impl<'a> Loan<'a> {
         let words = entry.value_words().filter(|_| entry.header.is_lent() && is_current())?;
         // SAFETY: the entry is a real one, whose value was written before its lock was last
         // released. Only two things write it again: an overwrite in place, and the reuse of its page.
-        // Each first locks or unlinks the entry and then looks for pins, and the entry was still
+        // Each first locks and marks the entry and then looks for pins, and the entry was still
         // current after this pin was taken, so each will see the pin and keep off. `bytes` hands
         // out the slice only while the pin lives.
         let bytes = unsafe { racy::frozen(words, entry.header.value_len()) };

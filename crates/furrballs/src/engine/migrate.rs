@@ -1,63 +1,102 @@
-//! Gravity: readers vote, and sweeps move the entries that they have won.
+//! Gravity: readers vote, and the entries that they win move to them.
+//!
+//! A candidate moves for nothing when its page is swept, since it would be copied anyway. A cache
+//! that is only read sweeps nothing, so a reader that goes on voting fetches the entry itself.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam_queue::ArrayQueue;
+use cmap_seqlock::Full;
 use gravity::{Owner, Votes};
-use pagealloc::{Location, PageId, Priority};
+use pagealloc::{Generation, Location, NoRoom, Priority};
 use policy_remarc::{Queue, Score};
 
-use super::Engine;
 use super::counters::Counter;
 use super::key::Key;
-use super::pages::Room;
 use super::record::Stored;
 use super::remote::Numa;
+
+use super::{Engine, Slot};
 use crate::removal::Removals;
 
-/// What one vote for a candidate adds to its page's pull, if the entry is smaller.
-const LEAST_PULL: usize = 256;
+/// A reader sweeps as a writer of this many times the entry would. Even pages that are only a
+/// thirty-second garbage then give back the room that its moves take.
+const DEBT_PER_BYTE: usize = 12;
+/// Nothing is evicted to make way for an entry of more than this part of the budget.
+const LARGEST_SHARE: usize = 16;
+
+/// An entry that is to change node.
+#[derive(Clone, Copy)]
+pub(super) struct Move<'a> {
+    pub hash: u64,
+    pub from: Owner,
+    pub location: Location,
+    /// Of its page. This and `entry` were read while the page could not be freed.
+    pub generation: Option<Generation>,
+    pub entry: Stored<'a>,
+    pub to: Owner,
+    pub queue: Queue,
+    pub score: Score,
+}
+
+/// Why an entry did not move.
+pub(super) enum Obstacle {
+    NoRoom,
+    /// It has gone, or the other node is busy.
+    Race,
+}
 
 impl Engine {
-    /// Records a sampled read from `home` of a key on `owner`. Remote readers then pay for a slice
-    /// of the sweeps, so that a cache that is only read converges too.
+    /// Records a sampled read from `home` of a key on `owner`. The caller holds no lock or pin.
     #[inline(never)]
-    pub(super) fn vote(
-        &self,
-        attracted: &ArrayQueue<PageId>,
-        home: Owner,
-        key: &Key,
-        owner: Owner,
-    ) {
-        let slot = self
-            .store(owner)
-            .index
-            .lock(key.hash, |location| self.entry_at(owner, location).has_key(key));
+    pub(super) fn vote(&self, home: Owner, key: &Key, owner: Owner) {
+        let Some(numa) = &self.numa else { return };
+        let slot = self.lock_in(owner, key);
         let Some(location) = slot.location() else { return };
         let mut entry = self.entry_at(owner, location);
         let votes = entry.header.votes();
         let votes = if owner == home { votes.against() } else { votes.for_node(home) };
         entry.set_header(entry.header.with_votes(votes));
-        if owner == home {
-            return;
+        if votes.overdue() == Some(home) {
+            let page = self.heap.page(self.pool(owner).page_of(location));
+            let wanted = Move {
+                hash: key.hash,
+                from: owner,
+                location,
+                generation: page.generation(),
+                entry,
+                to: home,
+                queue: page.notes.queue(),
+                score: Score::from_bits(slot.score()),
+            };
+            drop(slot);
+            self.pull(numa, wanted);
         }
-        if votes.candidate() == Some(home) {
-            // Votes go on adding up, so even one hot candidate gets its page swept in the end.
-            let id = self.pool(owner).page_of(location);
-            let (page, pull) = (self.heap.page(id), entry.header.bytes().max(LEAST_PULL));
-            let total = page.notes.pull.load(Relaxed) as usize + pull;
-            let queued = total >= page.bytes() / 8 && attracted.push(id).is_ok();
-            page.notes.pull.store(if queued { 0 } else { total.min(page.bytes()) as u32 }, Relaxed);
-            if queued {
-                self.want_sweep();
+    }
+
+    /// Moves an entry, and does the upkeep that no writer may be there to do.
+    fn pull(&self, numa: &Numa, wanted: Move) {
+        let (bytes, mut removals) = (wanted.entry.header.bytes(), Removals::default());
+        match self.migrate(numa, wanted) {
+            Ok(moves) => {
+                for owner in [wanted.from, wanted.to] {
+                    if self.store(owner).needs_tending(moves) {
+                        // Without room it is tried again after the next move.
+                        let _ = self.tend(owner, 1);
+                    }
+                }
+                if self.sweep_wanted.load(Relaxed) || self.is_pressed() {
+                    self.sweep_for(DEBT_PER_BYTE * bytes, true, &mut removals);
+                }
             }
+            Err(Obstacle::NoRoom) if bytes <= self.budget().limit() / LARGEST_SHARE => {
+                // A move frees as much as it takes, so this room serves the ones after it too.
+                let bytes = self.heap.cost_of_opening(bytes);
+                let has_room = || (self.budget().available() >= bytes).then_some(());
+                let _ = self.with_room(&mut removals, || Ok(has_room().ok_or(NoRoom { bytes })?));
+            }
+            Err(_) => {}
         }
-        drop(slot);
-        if self.sweep_wanted.load(Relaxed) {
-            let mut removals = Removals::default();
-            self.sweep_for(0, &mut removals);
-            removals.deliver(&self.listener);
-        }
+        removals.deliver(&self.listener);
     }
 
     /// The other node that an entry's readers have voted for, if any.
@@ -67,47 +106,80 @@ impl Engine {
         entry.header.votes().candidate().filter(|&candidate| candidate != owner)
     }
 
-    /// Moves an entry, whose page the caller is sweeping, to another node. Returns the entry as it
-    /// was left behind, or `None` if it has gone or there is no room for it there just now.
-    pub(super) fn migrate(
-        &self,
-        numa: &Numa,
-        (from, location, hash): (Owner, Location, u64),
-        (to, queue, score): (Owner, Queue, Score),
-    ) -> Option<Stored<'_>> {
-        // A rewrite can change the entry's size until its stripe is locked, but not its slot's.
-        let bytes = self.entry_at(from, location).header.slot_bytes();
-        let lane = self.store(to).lanes.try_lock()?;
-        let mut room: Room = self.room_in(lane, queue, bytes, Priority::Ordinary).ok()?;
-
-        let stripe = numa.stripes.of(hash).lock();
-        // The two indexes are locked in turn, never together. In between the key is in both, with
-        // one value, since the stripe keeps writers out.
-        let lock_source = || self.store(from).index.lock(hash, |found| found == location);
-        let source = lock_source();
-        source.location()?;
-        let entry = self.entry_at(from, location);
-        let target = room.bump(entry.header.bytes());
-        let copy = entry.copy_to(self.pool(to).words(target), Votes::default());
-        drop(source);
-
-        let mut slot = self.store(to).index.lock(hash, |_| false);
-        if slot.reserve().is_err() {
-            self.bury(to, target, &copy);
-            drop((slot, stripe, room));
-            let _ = self.with_spares(|| self.store(to).index.extend(hash));
-            return None;
+    /// Gives a locked entry the votes of the one that it replaces, or a key that is often
+    /// rewritten would never move.
+    #[inline(always)]
+    pub(super) fn inherit_votes(&self, owner: Owner, location: Location, old: &Stored) {
+        if old.header.votes() != Votes::default() {
+            let mut new = self.entry_at(owner, location);
+            new.set_header(new.header.with_votes(old.header.votes()));
         }
-        slot.set(target, score.bits());
-        self.note_deadline(to, target, copy.deadline());
-        drop(slot);
+    }
 
-        let mut source = lock_source();
+    /// Moves an entry in one step, with both of its buckets locked. The caller holds no bucket or
+    /// stripe. Returns a count that goes up with each move to that node.
+    pub(super) fn migrate(&self, numa: &Numa, wanted: Move) -> Result<usize, Obstacle> {
+        let Move { hash, from, location, entry, to, queue, .. } = wanted;
+        // A rewrite can change the entry's size until it is locked, but not its slot's.
+        let bytes = entry.header.slot_bytes();
+        let lane = self.store(to).lanes.try_lock().ok_or(Obstacle::Race)?;
+        let mut room =
+            self.room_in(lane, queue, bytes, Priority::Ordinary).map_err(|_| Obstacle::NoRoom)?;
+        let mut copy = |entry: &Stored| {
+            let place = room.bump(entry.header.bytes());
+            (place, entry.copy_to(self.pool(to).words(place), Votes::default()))
+        };
+        // A huge value never changes, so no lock need wait while it is copied.
+        let early = entry.header.is_huge().then(|| copy(&entry));
+        super::interleave("copied");
+
+        let stripe = numa.stripes.lock(hash);
+        let (mut source, mut target) = match self.lock_both(&wanted) {
+            Ok(Some(both)) => both,
+            failure => {
+                early.iter().for_each(|(place, copy)| self.bury(to, *place, copy));
+                drop((stripe, room));
+                if failure.is_err() {
+                    let extended = self.with_spares(|| self.store(to).index.extend(hash));
+                    extended.map_err(|_| Obstacle::NoRoom)?;
+                }
+                return Err(Obstacle::Race);
+            }
+        };
+        let entry = entry.reread();
+        let (place, moved) = early.unwrap_or_else(|| copy(&entry));
+        if moved.header.time_words() > 0 {
+            // A read may have extended it since an early copy.
+            moved.set_deadline(entry.deadline());
+        }
+        self.note_deadline(to, place, moved.deadline());
+        target.set(place, wanted.score.bits());
+        numa.stripes.count_move(hash);
+        self.bury(from, location, &entry);
         source.remove();
-        entry.reread().mark_dead();
         self.count_entry(from, entry.header.space(), -1);
         self.count_entry(to, entry.header.space(), 1);
-        self.store(to).counters.add(Counter::Migrations, 1);
-        Some(entry)
+        Ok(self.store(to).counters.add(Counter::Migrations, 1) as usize)
+    }
+
+    /// Locks an entry, unless it has gone, and a free slot for it on its new node.
+    fn lock_both(&self, wanted: &Move) -> Result<Option<(Slot<'_>, Slot<'_>)>, Full> {
+        let Move { hash, from, location, generation, to, .. } = *wanted;
+        let source = || self.store(from).index.lock(hash, |found| found == location);
+        let target = || {
+            let mut slot = self.store(to).index.lock(hash, |_| false);
+            slot.reserve().map(|()| slot)
+        };
+        // All of the lower node's buckets come first, or opposite moves could wait for each other.
+        let (source, target) = if from < to {
+            (source(), target()?)
+        } else {
+            let target = target()?;
+            (source(), target)
+        };
+        // On a page that was freed and reused, the location could be another write's.
+        let page = self.heap.page(self.pool(from).page_of(location));
+        let is_there = source.location().is_some() && page.generation() == generation;
+        Ok(is_there.then_some((source, target)))
     }
 }

@@ -1,13 +1,16 @@
 //! The machinery behind a cache: its parts, and the paths that run through them.
 //!
-//! Locks are taken in this order: sweeper, lane, stripe, buckets, and last the queues, the exact
-//! policy or the heap. Going the other way is allowed only with `try_lock`. No user's closure runs
+//! Locks are taken in this order: sweeper, lane, stripe, buckets by node, and last the queues, the
+//! exact policy or the heap. Going the other way is allowed only with `try_lock`. No user's closure runs
 //! under any of them, and a thread that makes room holds none.
 
 mod capacity;
 mod counters;
+#[cfg(test)]
+mod crossings;
 mod exact;
 mod expiry;
+mod hints;
 mod homes;
 mod key;
 mod keys;
@@ -121,7 +124,7 @@ impl Engine {
         let threads = ((settings.capacity / bindings.len()) >> 15).clamp(2, (4 * cpus).max(128));
         // The smallest entry is two words, and its slot in the index a third.
         let max_entries = max_limit / (3 * WORD);
-        let filters = settings.filters && bindings.len() > 1;
+        let filters = settings.has_filters(bindings.len());
         let store = |(owner, &node): (Owner, _)| {
             Ok(Arc::new(Store {
                 pool: heap.pool(pool_of(owner)).clone(),
@@ -217,6 +220,13 @@ fn pool_of(owner: Owner) -> PoolId {
 
 fn owner_of(page: pagealloc::PageId) -> Owner {
     Owner::new(page.pool().index())
+}
+
+/// A point in a race, at which a test can run the other side.
+#[inline(always)]
+fn interleave(_point: &'static str) {
+    #[cfg(test)]
+    crossings::reach(_point);
 }
 
 /// Locks a mutex under which no user's code runs, so that poison means nothing.

@@ -8,11 +8,11 @@ use pagealloc::{Location, OpenPage, PageId, Priority};
 use policy_remarc::{Queue, Tally};
 
 use super::counters::Counter;
+use super::hints::Address;
 use super::key::Space;
 use super::lanes::Guard;
 use super::queues::Dirt;
 use super::record::{Header, Stored};
-use super::remote::place;
 use super::{Engine, owner_of, pool_of};
 use crate::Error;
 use crate::clock::Time;
@@ -147,6 +147,9 @@ impl Engine {
         bytes: usize,
         priority: Priority,
     ) -> Result<OpenPage, Error> {
+        if let Some(hints) = self.numa.as_ref().and_then(|numa| numa.hints.as_ref()) {
+            hints.make_way(self.budget(), bytes);
+        }
         // Counted first, so that a thread in want of room knows to wait for this page.
         self.pages_held.fetch_add(1, Relaxed);
         let page = self.heap.open(pool_of(owner), bytes, priority);
@@ -247,7 +250,8 @@ impl Engine {
         if let Some(annex) = self.annex()
             && let Some(page) = &lane.open[queue.index()]
         {
-            annex.announce(&mut lane.announcements, hash, place(page.generation(), location));
+            let address = Address::new(page.generation(), location);
+            annex.announce(&mut lane.announcements, hash, address.place());
         }
     }
 

@@ -13,7 +13,7 @@ use super::write::Attempt;
 use super::{Engine, Store};
 
 impl Engine {
-    /// Overwrites a plain entry at home with a value of the same length or, on one node, adds a new
+    /// Overwrites a plain entry with a value of the same length or, on one node, adds a new
     /// key. `None` means that the write is neither, and nothing was done.
     #[inline(always)]
     pub(super) fn attempt_plainly(
@@ -23,13 +23,17 @@ impl Engine {
         value: &[u8],
         condition: &mut impl FnMut(Option<&Stored>) -> bool,
     ) -> Option<Attempt> {
-        let (pool, &Key { bytes, hash, space }) = (&*home.pool, key);
+        let &Key { bytes, hash, space } = key;
+        let home = match &self.numa {
+            None => home,
+            Some(numa) => self.store(self.guess_owner(numa, home.owner, hash)?),
+        };
+        let pool = &*home.pool;
         self.prefetch_ghost(hash);
-        let _stripe = self.numa.as_ref().map(|numa| numa.stripes.of(hash).lock());
         let mut slot = home.index.lock(hash, move |location| {
             let plain = pool
                 .window(location)
-                .and_then(|window| Plain::of(window, &Key { bytes, hash, space }));
+                .and_then(|window| Plain::whatever_votes(window, &Key { bytes, hash, space }));
             plain.is_some() || has_key(pool, location, bytes, space)
         });
 
@@ -40,6 +44,9 @@ impl Engine {
                 return Some(Attempt::Declined);
             }
             self.note_write(key);
+            if self.numa.is_some() {
+                Stored::at(window).mark_rewritten();
+            }
             entry.overwrite(value);
             slot.set_score(self.remarc.on_hit(Score::from_bits(slot.score())).bits());
             return Some(Attempt::Written);

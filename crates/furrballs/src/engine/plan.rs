@@ -20,13 +20,9 @@ impl Engine {
     /// Claims the page that is most worth sweeping, if any is.
     pub(super) fn plan(&self, effort: &Effort) -> Option<Job> {
         let mut queues = self.queues();
-        let chosen = self.choose(&queues, effort);
-        if let Some((page, task)) = chosen {
-            queues.claim(&self.heap, page);
-            return Some(self.begin(page, task));
-        }
-        drop(queues);
-        if effort.urgent { None } else { self.plan_migration() }
+        let (page, task) = self.choose(&queues, effort)?;
+        queues.claim(&self.heap, page);
+        Some(self.begin(page, task))
     }
 
     fn choose(&self, queues: &Queues, effort: &Effort) -> Option<(PageId, Task)> {
@@ -41,8 +37,9 @@ impl Engine {
             return cheap;
         }
         let may_evict = self.exact.is_none() && self.is_full(queues);
+
         let must_evict = effort.must_evict && !self.is_room_coming(queues, effort);
-        compact(if may_evict { Dirt::QUARTER } else { Dirt::SOME })
+        compact(if may_evict && !effort.thrifty { Dirt::QUARTER } else { Dirt::SOME })
             .or_else(|| (may_evict || must_evict).then(|| self.victim(queues, effort))?)
     }
 
@@ -88,17 +85,5 @@ impl Engine {
         if !self.evicting.load(Relaxed) {
             self.evicting.store(true, Relaxed);
         }
-    }
-
-    fn plan_migration(&self) -> Option<Job> {
-        let page = self.numa.as_ref()?.attracted.as_ref()?.pop()?;
-        let claimed = self.queues().claim(&self.heap, page).is_some();
-        if claimed {
-            return Some(self.begin(page, Task::Migrate));
-        }
-        // An open page may never fill if the cache is only read. Compacting it moves its candidates.
-        self.seal_early(Dirt::MOSTLY, |open| open.id() == page);
-        self.want_sweep();
-        None
     }
 }

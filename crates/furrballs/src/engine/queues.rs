@@ -46,8 +46,7 @@ enum Chain {
 pub struct Notes {
     /// The bytes of dead entries, and the spare room of live ones.
     garbage: AtomicU32,
-    /// Remote readers' demand that candidates leave, in bytes.
-    pub pull: AtomicU32,
+
     /// No entry expires before this.
     earliest: AtomicU64,
     queue: AtomicU8,
@@ -65,7 +64,7 @@ pub struct Notes {
 impl Notes {
     pub fn reset(&self, queue: Queue) {
         self.garbage.store(0, Relaxed);
-        self.pull.store(0, Relaxed);
+
         self.earliest.store(Time::NEVER.0, Relaxed);
         self.dirt_ceiling.store(u32::MAX, Relaxed);
         self.set_queue(queue);

@@ -8,10 +8,11 @@ use pagealloc::{Location, Pin, racy};
 use policy_remarc::Score;
 
 use super::counters::Counter;
+use super::hints::HintProof;
 use super::key::{Key, Space};
 use super::loan::Loan;
 use super::record::{EMPTY_BUFFER, Plain, Stored};
-use super::remote::{HintProof, Numa, Trail};
+use super::remote::{Numa, Trail};
 use super::{Engine, Store, pool_of, thread};
 use crate::Value;
 
@@ -256,7 +257,8 @@ impl Engine {
                 }
                 continue;
             }
-            let (loan, copy);
+            let mut loan = None;
+            let copy;
             let bytes = if !seen.entry.header.is_lent() {
                 seen.entry.load_value(&mut buffer).filter(|_| seen.is_current())
             } else if let Some(pin) = self.pin(seen.owner, seen.location, &seen.entry) {
@@ -267,10 +269,14 @@ impl Engine {
                 copy.as_deref()
             };
             if let Some(bytes) = bytes {
-                if is_access {
-                    self.note_hit(numa, home, key, &seen, &trail);
+                let votes = is_access && self.note_hit(numa, home, key, &seen, &mut trail);
+                read(bytes);
+                if votes {
+                    // A pin would keep the page that a move frees.
+                    drop(loan);
+                    self.vote(home, key, seen.owner);
                 }
-                return read(bytes);
+                return;
             }
         }
         if is_access {
@@ -303,6 +309,7 @@ impl Engine {
         is_whole.then_some(value)
     }
 
+    /// Says whether the reader should vote.
     #[inline(always)]
     fn note_hit(
         &self,
@@ -310,18 +317,19 @@ impl Engine {
         home: Owner,
         key: &Key,
         seen: &Sighting,
-        trail: &Trail,
-    ) {
-        if let Proof::Slot(candidate) = &seen.proof {
-            self.note_access(candidate, key.hash);
-        }
-        match numa {
-            None => _ = self.store(home).counters.add(Counter::LocalHits, 1),
-            Some(numa) => self.note_hit_among_nodes(numa, home, key, seen, trail),
-        }
+        trail: &mut Trail,
+    ) -> bool {
         if self.expiry.extension(&seen.entry).is_some() {
             self.extend_deadline(home, key);
         }
+        if let Some(numa) = numa {
+            return self.note_hit_among_nodes(numa, home, key, seen, trail);
+        }
+        if let Proof::Slot(candidate) = &seen.proof {
+            self.note_access(candidate, key.hash);
+        }
+        self.store(home).counters.add(Counter::LocalHits, 1);
+        false
     }
 
     /// It takes a writer's locks, so that the new deadline follows an entry that is moving.

@@ -3,14 +3,17 @@
 //! ```text
 //! | header | deadline? | time to live? | key, padded to a word | value, padded to a word |
 //!
-//! header:  63    48 47    34 33   22 21   20    19      18    17    16      0
-//!         | length |  room  | votes | times | private | huge | dead | key len |
+//! header:  63    48     47      46    34 33   22 21   20    19      18    17    16      0
+//!         | length | rewritten |  room  | votes | times | private | huge | dead | key len |
 //! ```
 //!
 //! `room` is the words allocated for the value. A value may be overwritten in place, within that
 //! room, while its bucket is locked and no one has borrowed it. A *huge* value is never written
-//! again, and the two fields together hold its length less one. Keys and room never change, so a
+//! again, and the three fields together hold its length less one. Keys and room never change, so a
 //! sweep can walk a page without locks.
+//!
+//! On several nodes, `rewritten` is set for good before the first write in place. Until then a
+//! directed read needs no sequence, since the header alone shows that nothing has changed.
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -65,7 +68,8 @@ impl Header {
     const VOTES_SHIFT: u32 = 22;
     const VOTES: u64 = ((1 << Votes::BITS) - 1) << Self::VOTES_SHIFT;
     const SIZES_SHIFT: u32 = Self::VOTES_SHIFT + Votes::BITS;
-    const ROOM: u64 = 0x3fff << Self::SIZES_SHIFT;
+    const ROOM: u64 = 0x1fff << Self::SIZES_SHIFT;
+    const REWRITTEN: u64 = 1 << 47;
     const LENGTH_SHIFT: u32 = 48;
 
     /// The header of a new entry, whose lengths are within the limits.
@@ -109,6 +113,12 @@ impl Header {
     #[inline(always)]
     pub fn is_huge(self) -> bool {
         self.0 & Self::HUGE != 0
+    }
+
+    /// Whether the value is still the one that the entry was made with.
+    #[inline(always)]
+    pub fn is_pristine(self) -> bool {
+        self.is_huge() || self.0 & Self::REWRITTEN == 0
     }
 
     /// Whether readers borrow the value in place.
@@ -176,7 +186,7 @@ impl Header {
             return self;
         }
         let room = racy::words_for(self.value_len()) as u64;
-        Self(self.0 & !Self::ROOM | room << Self::SIZES_SHIFT)
+        Self(self.0 & !(Self::ROOM | Self::REWRITTEN) | room << Self::SIZES_SHIFT)
     }
 }
 
@@ -195,12 +205,18 @@ impl<'a> Plain<'a> {
         key.bytes.len() <= MAX_PLAIN_KEY && value.len() <= MAX_SMALL
     }
 
-    /// The entry that starts `window`, if it is plain and its key is as long as `key`.
+    /// The entry that starts `window`, if it is plain, whatever its votes, and its key is as long as
+    /// `key`.
     #[inline(always)]
     pub fn like(window: &'a Window, key: &Key) -> Option<Self> {
+        Self::judged_by(Header::VOTES_SHIFT, window, key)
+    }
+
+    /// As [`like`](Self::like), with the lowest `bits` of the header as the test.
+    #[inline(always)]
+    fn judged_by(bits: u32, window: &'a Window, key: &Key) -> Option<Self> {
         let header = Header(window[0].load(Relaxed));
-        if key.bytes.len() > MAX_PLAIN_KEY
-            || (header.0 ^ Header::identity(key)) << (64 - Header::SIZES_SHIFT) != 0
+        if key.bytes.len() > MAX_PLAIN_KEY || (header.0 ^ Header::identity(key)) << (64 - bits) != 0
         {
             return None;
         }
@@ -210,6 +226,13 @@ impl<'a> Plain<'a> {
     /// The entry that starts `window`, if it is plain and `key`'s.
     #[inline(always)]
     pub fn of(window: &'a Window, key: &Key) -> Option<Self> {
+        Self::judged_by(Header::VOTES_SHIFT + Votes::LEAD_BITS, window, key)
+            .filter(|_| racy::equals(&window[1..], key.bytes))
+    }
+
+    /// As [`of`](Self::of), for a caller that does not vote.
+    #[inline(always)]
+    pub fn whatever_votes(window: &'a Window, key: &Key) -> Option<Self> {
         Self::like(window, key).filter(|_| racy::equals(&window[1..], key.bytes))
     }
 
@@ -304,6 +327,23 @@ impl<'a> Stored<'a> {
         }
         self.set_lifetime(lifetime);
         racy::store(&self.words[self.header.value_start()..], value);
+    }
+
+    /// Sends directed readers to the bucket from now on. It must precede a write in place, and the
+    /// look for pins before one. The entry must be locked.
+    #[inline(always)]
+    pub fn mark_rewritten(&mut self) {
+        if self.header.is_pristine() {
+            self.set_header(Header(self.header.0 | Header::REWRITTEN));
+            // Pairs with the fence in `HintProof::holds`: having seen new bytes, it sees the mark.
+            fence(Release);
+        }
+    }
+
+    /// Whether the header is as it was, but for the votes.
+    #[inline(always)]
+    pub fn is_unchanged(&self) -> bool {
+        (self.reread().header.0 ^ self.header.0) & !Header::VOTES == 0
     }
 
     #[inline(always)]

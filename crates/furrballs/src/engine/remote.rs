@@ -1,29 +1,29 @@
-//! Finding keys on other nodes: directed reads, and the walk.
+//! Finding keys on other nodes.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use annex_ring::{Annex, Hint, Place};
-use crossbeam_queue::ArrayQueue;
+use cmap_seqlock::Candidate;
 use gravity::{Filter, Owner};
-use pagealloc::{Budget, Generation, Location, NoRoom, Page, PageId};
+use pagealloc::{Budget, NoRoom};
+use policy_remarc::Score;
 
-use super::Engine;
 use super::counters::{Counter, Counters};
+use super::hints::Hints;
 use super::homes::Homes;
 use super::key::Key;
-use super::queues::Notes;
 use super::read::{Proof, Sighting};
-use super::record::Stored;
-use super::stripes::{Stripes, Watch};
+use super::stripes::{StripeGuard, Stripes};
+use super::{Engine, Store, interleave};
 use crate::{Builder, Error, Placement};
 
-/// The Annex's share of the budget is one part in this many.
-const ANNEX_SHARE: usize = 20;
-/// More than this would mostly be pages that no hint ever lands on.
-const ANNEX_MAX_PER_NODE: usize = 64 << 20;
-/// The pages that can wait to have their candidates moved.
-const ATTRACTED_PAGES: usize = 64;
+/// After it has had to leave home, a thread expects to again for this many calls.
+const ROAMING_CALLS: u8 = 8;
+
+thread_local! {
+    static ROAMING: Cell<u8> = const { Cell::new(0) };
+}
 
 /// Keeps gravity's filter beside each home bucket of an index.
 pub struct NodeFilter;
@@ -37,6 +37,7 @@ impl cmap_seqlock::Summary for NodeFilter {
     #[inline]
     fn remove(words: &[AtomicU64; 2], hash: u64) {
         Filter::remove(words, hash);
+        interleave("filtered out");
     }
 
     #[inline]
@@ -49,10 +50,8 @@ impl cmap_seqlock::Summary for NodeFilter {
 pub struct Numa {
     pub stripes: Stripes,
     pub placement: Placement,
-    pub annex: Option<Annex>,
-
-    /// Pages that are rich in candidates. `None` without gravity.
-    pub attracted: Option<ArrayQueue<PageId>>,
+    pub hints: Option<Hints>,
+    gravity: bool,
     filters: bool,
     /// For each home, the other nodes from near to far.
     probe_orders: Box<[Vec<Owner>]>,
@@ -71,16 +70,15 @@ impl Numa {
         if nodes == 1 {
             return Ok(None);
         }
-        let annex = || Annex::reserve(annex_bytes(max_limit, nodes), budget, &homes.bindings());
+
         let probe_order =
             |home| gravity::probe_order(home, nodes, |other| homes.distance(home, other));
         Ok(Some(Box::new(Self {
             stripes: Stripes::new(settings.capacity),
             placement: settings.placement,
-            annex: settings.annex.then(annex).transpose()?,
-
-            attracted: settings.gravity.then(|| ArrayQueue::new(ATTRACTED_PAGES)),
-            filters: settings.filters,
+            hints: settings.annex.then(|| Hints::new(homes, budget, max_limit)).transpose()?,
+            gravity: settings.gravity,
+            filters: settings.has_filters(nodes),
             probe_orders: homes.all().map(probe_order).collect(),
             distances: homes
                 .all()
@@ -92,16 +90,12 @@ impl Numa {
     pub fn fixed_bytes(&self) -> usize {
         // Each node's ring and directory also have a few padded cursors.
         let nodes = self.probe_orders.len() * 1024 + self.distances.len() * 5;
-        size_of::<Self>() + self.stripes.bytes() + ATTRACTED_PAGES * 16 + nodes
+        size_of::<Self>() + self.stripes.bytes() + nodes
     }
 
-    /// Sizes the Annex for a budget's limit, and returns its bytes.
+    /// Sizes the Annex for a budget's limit, and returns the bytes that it keeps in a full cache.
     pub fn resize_annex(&self, limit: usize) -> Result<usize, NoRoom> {
-        let Some(annex) = &self.annex else { return Ok(0) };
-        let bytes = annex_bytes(limit, self.probe_orders.len());
-        annex.resize(bytes)?;
-
-        Ok(bytes)
+        self.hints.as_ref().map_or(Ok(0), |hints| hints.fit(limit))
     }
 
     /// The other nodes, nearest first.
@@ -116,35 +110,6 @@ impl Numa {
     }
 }
 
-fn annex_bytes(limit: usize, nodes: usize) -> usize {
-    (limit / ANNEX_SHARE).min(nodes * ANNEX_MAX_PER_NODE)
-}
-
-/// Where an entry is, in a form that goes stale safely: both halves travel in one word.
-#[inline]
-pub fn place(generation: Generation, location: Location) -> Place {
-    Place::from_bits(u64::from(generation.bits()) << 32 | u64::from(location.bits()))
-}
-
-/// What a directed read checks in place of a bucket's sequence.
-#[derive(Clone, Copy)]
-pub struct HintProof<'a> {
-    page: &'a Page<Notes>,
-    generation: Generation,
-    watch: Watch<'a>,
-}
-
-impl HintProof<'_> {
-    /// The generation shows that the location starts a real entry, the mark that the entry has not
-    /// been superseded, and the stripe that no one wrote it meanwhile.
-    #[inline]
-    pub fn holds(&self, entry: &Stored) -> bool {
-        self.watch.stood_still()
-            && !entry.reread().header.is_dead()
-            && self.page.generation() == Some(self.generation)
-    }
-}
-
 /// What one read did on other nodes.
 #[derive(Debug, Default)]
 pub struct Trail {
@@ -152,12 +117,13 @@ pub struct Trail {
     distance: u64,
     skips: u64,
     false_positives: u64,
+    is_directed: bool,
 }
 
 impl Trail {
     #[inline]
     pub fn report(&self, counters: &Counters) {
-        if self.distance | self.skips != 0 {
+        if self.distance != 0 {
             counters.add(Counter::Probes, self.probes);
             counters.add(Counter::RemoteDistance, self.distance);
             counters.add(Counter::FilterSkips, self.skips);
@@ -167,35 +133,78 @@ impl Trail {
 }
 
 impl Engine {
+    /// The calling thread's store. If the thread has been leaving home, this starts the loads of a
+    /// walk, so that they overlap with that of the home bucket.
+    #[inline(never)]
+    pub fn current_store_for(&self, hash: u64) -> &Store {
+        let store = self.current_store();
+        self.look_ahead(store.owner, hash);
+        store
+    }
+
+    #[inline(always)]
+    fn look_ahead(&self, home: Owner, hash: u64) {
+        if let Some(left) = ROAMING.get().checked_sub(1) {
+            ROAMING.set(left);
+            self.prefetch_elsewhere(home, hash);
+        }
+    }
+
+    /// Starts the first loads that a walk will need.
+    #[inline(always)]
+    pub(super) fn prefetch_elsewhere(&self, home: Owner, hash: u64) {
+        self.annex().iter().for_each(|annex| annex.prefetch(home, hash));
+        if let [first, second] = &*self.stores {
+            [second, first][home.index() % 2].index.prefetch(hash);
+        }
+    }
+
     /// Looks at home, then where the Annex says, then on each other node that its filter allows.
     #[inline(always)]
-    pub(super) fn walk<'a>(
-        &'a self,
-        numa: &'a Numa,
+    pub(super) fn walk(
+        &self,
+        numa: &Numa,
         home: Owner,
         key: &Key,
         trail: &mut Trail,
-    ) -> Option<Sighting<'a>> {
-        self.prefetch_elsewhere(home, key.hash);
+    ) -> Option<Sighting<'_>> {
         loop {
-            let watch = numa.stripes.of(key.hash).watch();
+            let watch = numa.stripes.watch(key.hash);
+            trail.is_directed = false;
             if let Some(seen) = self.find_in(home, key) {
                 return Some(seen);
             }
-            if let Some(seen) =
-                numa.annex.as_ref().and_then(|annex| self.follow_hint(annex, home, key, watch))
-            {
-                trail.distance += numa.distance(home, seen.owner);
-                return Some(seen);
+            ROAMING.set(ROAMING_CALLS);
+            interleave("left home");
+            if let Some(seen) = self.follow_hint(home, key) {
+                let distance = numa.distance(home, seen.owner);
+                trail.distance += distance;
+                // Only its bucket can vouch for an entry that is written in place.
+                let seen = if seen.entry.header.is_pristine() {
+                    Some(seen)
+                } else {
+                    trail.probes += 1;
+                    trail.distance += distance;
+                    self.find_in(seen.owner, key)
+                };
+                trail.is_directed = seen.is_some();
+                if trail.is_directed {
+                    return seen;
+                }
             }
             for other in numa.others(home) {
-                if !self.store(other).index.may_contain(key.hash) {
-                    trail.skips += 1;
-                    continue;
+                let distance = numa.distance(home, other);
+                if numa.filters {
+                    trail.distance += distance;
+                    if !self.store(other).index.may_contain(key.hash) {
+                        trail.skips += 1;
+                        continue;
+                    }
                 }
                 trail.probes += 1;
-                trail.distance += numa.distance(home, other);
+                trail.distance += distance;
                 if let Some(seen) = self.find_in(other, key) {
+                    trail.distance += distance;
                     return Some(seen);
                 }
                 trail.false_positives += u64::from(numa.filters);
@@ -207,48 +216,7 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn annex(&self) -> Option<&Annex> {
-        self.numa.as_ref()?.annex.as_ref()
-    }
-
-    /// Starts the loads that a walk will need.
-    #[inline]
-    pub(super) fn prefetch_elsewhere(&self, home: Owner, hash: u64) {
-        if let Some(annex) = self.annex() {
-            annex.prefetch(home, hash);
-        }
-    }
-
-    #[inline(always)]
-    fn follow_hint<'a>(
-        &'a self,
-        annex: &Annex,
-        home: Owner,
-        key: &Key,
-        watch: Watch<'a>,
-    ) -> Option<Sighting<'a>> {
-        let hint = annex
-            .lookup(home, key.hash)
-            .or_else(|| (annex.drain(home) > 0).then(|| annex.lookup(home, key.hash))?)?;
-        let (owner, bits) = (hint.owner, hint.place.bits());
-        let (generation, location) =
-            (Generation::from_bits((bits >> 32) as u32), Location::from_bits(bits as u32));
-        let pool = self.pool(owner);
-        if let Some(page) = pool.page(pool.page_of(location))
-            && page.generation() == Some(generation)
-            && let entry = self.entry_at(owner, location)
-            && !entry.header.is_dead()
-            && entry.has_key(key)
-        {
-            let proof = Proof::Hint(HintProof { page, generation, watch });
-            return Some(Sighting { owner, location, entry, proof });
-        }
-        annex.forget(home, key.hash);
-        None
-    }
-
-    /// Counts a hit, teaches the Annex, and lets the reader vote.
+    /// Counts and scores a hit, and teaches the Annex. Says whether the reader should vote.
     #[inline(always)]
     pub(super) fn note_hit_among_nodes(
         &self,
@@ -256,58 +224,107 @@ impl Engine {
         home: Owner,
         key: &Key,
         seen: &Sighting,
-        trail: &Trail,
-    ) {
+        trail: &mut Trail,
+    ) -> bool {
         let (counters, votes) = (&self.store(home).counters, seen.entry.header.votes());
-        trail.report(counters);
         let is_local = seen.owner == home;
         let sampled = !(is_local && votes.is_empty()) && votes.sample();
-        match &seen.proof {
-            _ if is_local => _ = counters.add(Counter::LocalHits, 1),
-            Proof::Slot(_) => {
-                counters.add(Counter::WalkedHits, 1);
-                numa.annex.iter().for_each(|annex| self.learn(annex, home, key.hash, seen));
+        match (&seen.proof, &self.exact) {
+            (Proof::Slot(slot), _) if is_local => {
+                counters.add(Counter::LocalHits, 1);
+                self.note_access(slot, key.hash);
             }
-            Proof::Hint(_) => {
+            (Proof::Slot(slot), _) if trail.is_directed => {
+                counters.add(Counter::DirectedHits, 1);
+                self.note_access(slot, key.hash);
+            }
+            (Proof::Slot(slot), _) => {
+                counters.add(Counter::WalkedHits, 1);
+                self.learn(home, key.hash, seen, self.saturates(slot, key.hash), sampled);
+            }
+            (Proof::Hint(_), Some(exact)) => {
+                counters.add(Counter::DirectedHits, 1);
+                exact.note_hit(key.hash);
+            }
+            (Proof::Hint(proof), None) => {
                 counters.add(Counter::DirectedHits, 1);
                 // Scores decide nothing until the cache evicts, and until then a sample will do.
-                if sampled || self.evicting.load(Relaxed) {
+                if sampled || (!proof.is_saturated() && self.evicting.load(Relaxed)) {
+                    trail.probes += 1;
+                    trail.distance += numa.distance(home, seen.owner);
                     let index = &self.store(seen.owner).index;
                     let slot = index.find(key.hash, |location| location == seen.location);
-                    slot.iter().for_each(|slot| self.note_access(slot, key.hash));
+                    let saturated = slot.is_some_and(|slot| self.saturates(&slot, key.hash));
+                    if saturated != proof.is_saturated() {
+                        self.learn(home, key.hash, seen, saturated, false);
+                    }
                 }
             }
         }
-        if sampled && let Some(attracted) = &numa.attracted {
-            self.vote(attracted, home, key, seen.owner);
-        }
+        trail.report(counters);
+        sampled && numa.gravity
     }
 
-    fn learn(&self, annex: &Annex, home: Owner, hash: u64, seen: &Sighting) {
-        let pool = self.pool(seen.owner);
-        // Read outside the bucket's window, the generation could be that of the page's next use.
-        if let Some(generation) = pool.page(pool.page_of(seen.location)).and_then(Page::generation)
-            && seen.is_current()
-        {
-            annex.learn(
-                home,
-                Hint { hash, owner: seen.owner, place: place(generation, seen.location) },
-            );
-        }
+    /// Scores a hit, and says whether another would change nothing.
+    #[inline(always)]
+    fn saturates(&self, slot: &Candidate, hash: u64) -> bool {
+        self.note_access(slot, hash);
+        let score = Score::from_bits(slot.score());
+        self.remarc.on_hit(score) == score
     }
 
-    /// The node that has a key, whose stripe is locked.
-    #[inline]
-    pub(super) fn owner_of(&self, numa: &Numa, home: Owner, key: &Key) -> Option<Owner> {
-        let has_key = |&owner: &Owner| loop {
+    /// The node that probably has a key, by its tag alone.
+    #[inline(never)]
+    pub(super) fn guess_owner(&self, numa: &Numa, home: Owner, hash: u64) -> Option<Owner> {
+        self.store(home).index.prefetch_for_write(hash);
+        self.look_ahead(home, hash);
+        self.first_node(numa, home, hash, |owner| {
+            self.store(owner).index.find(hash, |_| true).is_some()
+        })
+    }
+
+    /// Keeps a key from being added or moved, and finds the node that has it.
+    #[inline(never)]
+    pub(super) fn fix_owner<'a>(
+        &self,
+        numa: &'a Numa,
+        home: Owner,
+        key: &Key,
+    ) -> (StripeGuard<'a>, Option<Owner>) {
+        let stripe = numa.stripes.lock(key.hash);
+        let has_key = |owner| loop {
             match self.find_in(owner, key) {
                 Some(seen) if !seen.is_current() => {}
                 seen => return seen.is_some(),
             }
         };
-        let others =
-            numa.others(home).filter(|&other| self.store(other).index.may_contain(key.hash));
-        std::iter::once(home).chain(others).find(has_key)
+        let owner = self.first_node(numa, home, key.hash, has_key);
+        interleave("searched");
+        (stripe, owner)
+    }
+
+    /// Waits for any write of a key that is under way. On one node a look at the key does that, but
+    /// on several a filter or a hint can take the look past the writer's bucket.
+    #[inline]
+    pub fn await_writer(&self, home: Owner, key: &Key) {
+        if self.numa.is_some() {
+            drop(self.lock_key(home, key, || home));
+        }
+    }
+
+    #[inline(always)]
+    fn first_node(
+        &self,
+        numa: &Numa,
+        home: Owner,
+        hash: u64,
+        has: impl Fn(Owner) -> bool,
+    ) -> Option<Owner> {
+        if has(home) {
+            return Some(home);
+        }
+        ROAMING.set(ROAMING_CALLS);
+        numa.others(home).find(|&other| self.store(other).index.may_contain(hash) && has(other))
     }
 
     /// The node for a new key.

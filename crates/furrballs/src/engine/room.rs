@@ -27,6 +27,8 @@ pub struct Effort {
     pub must_evict: bool,
     /// Even a single expired entry is worth a sweep.
     pub thorough: bool,
+    /// The room is for a move, which is worth much copying before it is worth an eviction.
+    pub thrifty: bool,
     pub examined: usize,
     pub kept: usize,
     pub failed_compactions: usize,
@@ -202,13 +204,14 @@ impl Engine {
             let _ = self.with_room(removals, || Ok(self.tend(owner, 1 + debt / 1024)?));
         }
         if self.sweep_wanted.load(Relaxed) {
-            self.sweep_for(debt, removals);
+            self.sweep_for(debt, false, removals);
         }
     }
 
     /// Sweeps at least one slice, and in proportion to `debt`, unless every sweeper is busy.
-    pub(super) fn sweep_for(&self, debt: usize, removals: &mut Removals) {
-        let (mut effort, mut nodes) = (Effort { needed: debt, ..Effort::default() }, 0);
+
+    pub(super) fn sweep_for(&self, debt: usize, thrifty: bool, removals: &mut Removals) {
+        let (mut effort, mut nodes) = (Effort { needed: debt, thrifty, ..Effort::default() }, 0);
         let Some(mut sweeper) = self.sweepers.try_lock() else { return };
         loop {
             if sweeper.is_none() {
@@ -218,6 +221,7 @@ impl Engine {
                     break;
                 }
             }
+
             self.want_sweep();
             if let Some(Finished(more)) = self.slice(&mut sweeper, &mut effort, removals) {
                 nodes |= more;

@@ -10,6 +10,7 @@ use policy_remarc::{Queue, Remarc, Score, Swept, Verdict};
 use super::counters::Counter;
 use super::expiry::Horizon;
 use super::key::Space;
+use super::migrate::Move;
 use super::pages::Lane;
 use super::queues::Dirt;
 use super::record::Stored;
@@ -31,8 +32,6 @@ pub enum Task {
     Compact,
     /// Drop the expired entries and leave the rest in place.
     Expire(Box<Horizon>),
-    /// Move the entries that other nodes have won and leave the rest in place.
-    Migrate,
 }
 
 impl Task {
@@ -141,7 +140,6 @@ impl Engine {
                     || match &mut job.task {
                         Task::Evict | Task::Compact => true,
                         Task::Expire(horizon) => horizon.has_passed(entry.deadline(), offset - at),
-                        Task::Migrate => self.wanted_by(store.owner, &entry).is_some(),
                     });
             if wanted {
                 let hash = entry.hash(&self.hasher);
@@ -187,8 +185,9 @@ impl Engine {
             match verdict {
                 None => self.note_deadline(store.owner, location, entry.deadline()),
                 Some(Verdict::Evict) if USUAL && is_live && entry.header.space() == Space::USER => {
-                    slot.remove();
+                    // In the order of `unlink`.
                     entry.mark_dead();
+                    slot.remove();
                     evicted += 1;
                 }
                 Some(Verdict::Evict) => {
@@ -199,8 +198,8 @@ impl Engine {
                         &entry,
                         if is_live { Cause::Evicted } else { Cause::Expired },
                         removals,
+                        || self.bury(store.owner, location, &entry),
                     );
-                    self.bury(store.owner, location, &entry);
                     job.expired |= !is_live;
                 }
                 Some(Verdict::Keep(queue, score))
@@ -249,12 +248,10 @@ impl Engine {
         }
         match job.task {
             Task::Evict => Some(Verdict::Evict),
-            Task::Compact | Task::Migrate if wanted_elsewhere => {
-                Some(Verdict::Migrate(queue, score))
-            }
+            Task::Compact if wanted_elsewhere => Some(Verdict::Migrate(queue, score)),
             Task::Compact => Some(Verdict::Keep(queue, score)),
-            // Its votes or its deadline changed after it was found.
-            Task::Migrate | Task::Expire(_) => None,
+            // Its deadline changed after it was found.
+            Task::Expire(_) => None,
         }
     }
 
@@ -270,18 +267,17 @@ impl Engine {
         score: Score,
     ) {
         let (owner, location, hash) = found;
-        if let (Some(numa), Some(target)) = (&self.numa, target)
-            && let Some(entry) = self.migrate(numa, found, (target, queue, score))
-        {
-            self.add_garbage(job.page, self.live_bytes(entry.header) as i32);
-            job.targets |= 1 << target.index();
-            return;
-        }
-        if !job.task.empties_page() {
-            return;
+        let entry = self.entry_at(owner, location);
+        if let (Some(numa), Some(to)) = (&self.numa, target) {
+            let generation = self.heap.page(job.page).generation();
+            let wanted = Move { hash, from: owner, location, generation, entry, to, queue, score };
+            if self.migrate(numa, wanted).is_ok() {
+                job.targets |= 1 << to.index();
+                return;
+            }
         }
         // An extent is kept by relinking it. So is any page, when not even the reserve has room.
-        let bytes = self.entry_at(owner, location).header.slot_bytes();
+        let bytes = entry.header.slot_bytes();
         let copy = !job.page.is_extent()
             && self.ensure_room(lane, queue, bytes, Priority::Reclaiming).is_ok();
         let mut slot = self.store(owner).index.lock(hash, |candidate| candidate == location);

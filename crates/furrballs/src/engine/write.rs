@@ -65,23 +65,33 @@ impl Engine {
         &self,
         home: Owner,
         key: &Key,
-        if_absent: impl FnOnce() -> Owner,
+        if_absent: impl Fn() -> Owner,
     ) -> LockedKey<'_> {
-        let (stripe, owner) = match &self.numa {
-            None => (None, home),
-            Some(numa) => {
-                self.store(home).index.prefetch_for_write(key.hash);
-                let stripe = numa.stripes.of(key.hash).lock();
-                (Some(stripe), self.owner_of(numa, home, key).unwrap_or_else(if_absent))
+        let mut guess = self.numa.as_ref().and_then(|numa| self.guess_owner(numa, home, key.hash));
+        loop {
+            // A key that is present needs only its bucket, since a move locks that too.
+            let (stripe, owner) = match (&self.numa, guess) {
+                (None, _) => (None, home),
+                (Some(_), Some(guess)) => (None, guess),
+                (Some(numa), None) => {
+                    let (stripe, owner) = self.fix_owner(numa, home, key);
+                    (Some(stripe), owner.unwrap_or_else(&if_absent))
+                }
+            };
+            let slot = self.lock_in(owner, key);
+            let entry = slot.location().map(|location| self.entry_at(owner, location));
+            if guess.take().is_none() || entry.is_some() {
+                return LockedKey { slot, _stripe: stripe, owner, entry };
             }
-        };
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn lock_in(&self, owner: Owner, key: &Key) -> Slot<'_> {
         let pool = self.pool(owner);
-        let slot = self
-            .store(owner)
+        self.store(owner)
             .index
-            .lock(key.hash, |location| Stored::at(pool.words(location)).has_key(key));
-        let entry = slot.location().map(|location| Stored::at(pool.words(location)));
-        LockedKey { slot, _stripe: stripe, owner, entry }
+            .lock(key.hash, |location| Stored::at(pool.words(location)).has_key(key))
     }
 
     pub fn insert(
@@ -263,7 +273,7 @@ impl Engine {
 
         if let (None, Some((mut entry, location))) = (staged, old)
             && entry.has_room_for(write.value, &write.lifetime)
-            && (!entry.header.is_lent() || self.is_unborrowed(owner, location, write.value))
+            && self.claim_in_place(owner, location, &mut entry, write.value)
         {
             self.note_write(key);
             self.note_departure(owner, &entry, cause, removals);
@@ -286,6 +296,7 @@ impl Engine {
             let Some((entry, old_location)) = old else {
                 return self.count_entry(owner, key.space, 1);
             };
+            self.inherit_votes(owner, location, &entry);
             self.note_departure(owner, &entry, cause, removals);
             self.bury(owner, old_location, &entry);
         };
@@ -309,10 +320,26 @@ impl Engine {
         self.note_append(&mut lane, self.store(owner), header.bytes())
     }
 
+    /// Whether a locked entry, which has room, can be overwritten without a reader being misled.
+    #[inline(always)]
+    fn claim_in_place(
+        &self,
+        owner: Owner,
+        location: Location,
+        entry: &mut Stored,
+        value: &[u8],
+    ) -> bool {
+        if self.numa.is_some() {
+            entry.mark_rewritten();
+        }
+        !entry.header.is_lent() || self.is_unborrowed(owner, location, value)
+    }
+
     /// Whether no reader has a locked entry's value on loan. Looking costs a cache line for each pin,
     /// so for a value shorter than that the answer is no, and the write goes elsewhere.
     #[inline(never)]
     fn is_unborrowed(&self, owner: Owner, location: Location, value: &[u8]) -> bool {
+        super::interleave("unborrowed");
         let pins = self.heap.pins();
         value.len() >= 32 * pins.slots()
             && !pins.any(|pool, pinned| pinned == location && pool == pool_of(owner))
@@ -376,6 +403,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn note_write(&self, key: &Key) {
         self.loads.note_write(key.hash);
+        super::interleave("noted");
     }
 
     /// Counts a locked entry that is about to go, and copies it for the listener.
@@ -397,7 +425,8 @@ impl Engine {
         }
     }
 
-    /// Takes a locked entry out of its index. The caller buries it.
+    /// Takes a locked entry out of its index. `bury` marks it dead, and comes first: once the filter
+    /// has forgotten the key, writers pass this node by, and no hint may lead to the old value.
     #[inline(always)]
     pub(super) fn unlink(
         &self,
@@ -406,10 +435,12 @@ impl Engine {
         entry: &Stored,
         cause: Cause,
         removals: &mut Removals,
+        bury: impl FnOnce(),
     ) {
-        slot.remove();
         self.count_entry(owner, entry.header.space(), -1);
         self.note_departure(owner, entry, cause, removals);
+        bury();
+        slot.remove();
     }
 
     pub fn remove(&self, home: Owner, key: &[u8], space: Space) -> bool {
@@ -436,8 +467,8 @@ impl Engine {
             let (cause, mut removals) =
                 (live.map_or(Cause::Expired, |_| Cause::Removed), Removals::default());
             self.exact.iter().for_each(|exact| exact.forget(key.hash));
-            self.unlink(locked.owner, &mut locked.slot, &entry, cause, &mut removals);
-            self.bury(locked.owner, location, &entry);
+            let bury = || self.bury(locked.owner, location, &entry);
+            self.unlink(locked.owner, &mut locked.slot, &entry, cause, &mut removals, bury);
             drop(locked);
             removals.deliver(&self.listener);
         }

@@ -50,6 +50,7 @@ impl<'a> Request<'a> {
         let (loads, id) = (&self.cache.engine.loads, LoadId::new(self.runner));
         loop {
             let Err(other) = loads.begin(self.key.hash, id) else {
+                self.cache.engine.await_writer(self.cache.home(), &self.key);
                 let fresh = self.is_fresh();
                 let load = Load { request: self, id, is_refresh: fresh.is_some() };
                 return match fresh.filter(|&fresh| fresh).and_then(|_| self.current()) {

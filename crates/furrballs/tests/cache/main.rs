@@ -8,6 +8,7 @@ mod limits;
 mod listener;
 mod loading;
 mod model;
+mod nodes;
 mod resize;
 mod room;
 mod stats;
