@@ -209,7 +209,6 @@ impl Engine {
     }
 
     /// Sweeps at least one slice, and in proportion to `debt`, unless every sweeper is busy.
-
     pub(super) fn sweep_for(&self, debt: usize, thrifty: bool, removals: &mut Removals) {
         let (mut effort, mut nodes) = (Effort { needed: debt, thrifty, ..Effort::default() }, 0);
         let Some(mut sweeper) = self.sweepers.try_lock() else { return };

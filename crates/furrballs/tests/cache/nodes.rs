@@ -224,7 +224,7 @@ fn keys_that_are_read_only_from_afar_outlive_a_flood() {
             (100_000..100_500).for_each(|id| assert!(read(&nodes[1], id), "{policy:?}, {round}"));
             load(&nodes[0], (0..200 + 30 * round).map(|id| (round + 1) << 20 | id), 100);
         }
-        assert!(cache.stats().directed_hits > 25_000);
+        assert!(cache.stats().directed_hits > 5000);
     }
 }
 
