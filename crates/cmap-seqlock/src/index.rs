@@ -61,6 +61,11 @@ impl Geometry {
         (self.0 >> 8) as usize % 2
     }
 
+    #[inline]
+    pub fn other_side(self) -> usize {
+        Self(!self.0).side()
+    }
+
     /// The next state. Counting up starts a resize, then ends it on the other side, and so on.
     pub fn next(self, homes: usize) -> Self {
         Self((homes as u64) << 32 | u64::from((self.0 as u32).wrapping_add(Self::RESIZING as u32)))
@@ -211,7 +216,7 @@ impl<S: Summary> Index<S> {
             // Pairs with the release in `move_homes`, after which the moved homes are in place.
             let progress = self.progress.load(Acquire);
             if home_among(homes, hash) < progress as u32 as usize {
-                (table, homes) = (&self.tables[1 - geometry.side()], (progress >> 32) as usize);
+                (table, homes) = (&self.tables[geometry.other_side()], (progress >> 32) as usize);
             }
         }
         Route { geometry, table, home: home_among(homes, hash), homes }

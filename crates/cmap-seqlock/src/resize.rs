@@ -119,7 +119,7 @@ impl<S: Summary> Index<S> {
         new_homes: usize,
         records: &impl Records,
     ) -> Result<(), NoRoom> {
-        let (old, new) = (&self.tables[geometry.side()], &self.tables[1 - geometry.side()]);
+        let (old, new) = (&self.tables[geometry.side()], &self.tables[geometry.other_side()]);
         let needed_homes =
             (homes.end as u64 * new_homes as u64).div_ceil(geometry.homes() as u64) as usize;
         let mut usable = new.usable.load(Relaxed).max(needed_homes);

@@ -98,8 +98,10 @@ pub(crate) struct Engine {
     ghost_goal: AtomicUsize,
     evicting: AtomicBool,
     listener: Option<Listener>,
-    /// The default policy, no listener and no default expiry.
+    /// No listener and no default expiry.
     writes_plainly: bool,
+    /// An exact policy, or some entry has had a deadline.
+    reads_carefully: AtomicBool,
     sweepers: Lanes<Option<Job>>,
     /// A hint that a sweeper has, or could find, something to do.
     sweep_wanted: CachePadded<AtomicBool>,
@@ -147,8 +149,8 @@ impl Engine {
             ghosts: Words::reserve(Remarc::ghost_words(max_entries), &budget, None)?,
             ghost_goal: 0.into(),
             evicting: false.into(),
-            writes_plainly: settings.policy == crate::Policy::Remarc
-                && settings.listener.is_none()
+            reads_carefully: (settings.policy != crate::Policy::Remarc).into(),
+            writes_plainly: settings.listener.is_none()
                 && settings.time_to_live.min(settings.time_to_idle) == Duration::MAX,
             listener: settings.listener,
             sweepers: Lanes::new(lanes * bindings.len().next_power_of_two(), || None),

@@ -1,6 +1,6 @@
-//! The usual write: a small value with no deadline, under the default policy, with no listener.
+//! The usual write: a small value, with at most a time to live, in a cache with no listener.
 //!
-//! It is a third of the instructions of the general one, to which it leaves everything else.
+//! It is half the instructions of the general one, to which it leaves everything else.
 
 use pagealloc::{Location, Pool, WORD, racy};
 use policy_remarc::Score;
@@ -13,14 +13,36 @@ use super::write::Attempt;
 use super::{Engine, Store};
 
 impl Engine {
-    /// Overwrites a plain entry with a value of the same length or, on one node, adds a new
-    /// key. `None` means that the write is neither, and nothing was done.
+    /// Does a write that [suits](Plain::suits), or says how far it got, if anywhere. `TIMES` is the
+    /// lifetime's words.
     #[inline(always)]
-    pub(super) fn attempt_plainly(
+    pub(super) fn write_plainly<const TIMES: usize>(
         &self,
         home: &Store,
         key: &Key,
         value: &[u8],
+        lifetime: &Lifetime,
+        condition: &mut impl FnMut(Option<&Stored>) -> bool,
+    ) -> Result<(), Option<Attempt>> {
+        match self.attempt_plainly::<TIMES>(home, key, value, lifetime, condition) {
+            Some(Attempt::Written) => {}
+            Some(Attempt::WrittenOwing(owner, debt, appends)) => {
+                self.upkeep_unheard(owner, debt, appends)
+            }
+            unfinished => return Err(unfinished),
+        }
+        Ok(())
+    }
+
+    /// Overwrites a plain entry with a value of the same length or, on one node under the default
+    /// policy, adds a new key. `None` means that the write is neither, and nothing was done.
+    #[inline(always)]
+    fn attempt_plainly<const TIMES: usize>(
+        &self,
+        home: &Store,
+        key: &Key,
+        value: &[u8],
+        lifetime: &Lifetime,
         condition: &mut impl FnMut(Option<&Stored>) -> bool,
     ) -> Option<Attempt> {
         let &Key { bytes, hash, space } = key;
@@ -31,42 +53,55 @@ impl Engine {
         let pool = &*home.pool;
         self.prefetch_ghost(hash);
         let mut slot = home.index.lock(hash, move |location| {
-            let plain = pool
-                .window(location)
-                .and_then(|window| Plain::whatever_votes(window, &Key { bytes, hash, space }));
+            let plain = pool.window(location).and_then(|window| {
+                Plain::<TIMES>::whatever_votes(window, &Key { bytes, hash, space })
+            });
             plain.is_some() || has_key(pool, location, bytes, space)
         });
 
         if let Some(location) = slot.location() {
             let window = pool.window(location)?;
-            let entry = Plain::like(window, key).filter(|entry| entry.is_as_long_as(value))?;
-            if !condition(Some(&Stored::at(window))) {
+            let entry =
+                Plain::<TIMES>::like(window, key).filter(|entry| entry.is_as_long_as(value))?;
+            let mut stored = Stored::at(window);
+            if TIMES > 0 && !self.expiry.is_live(&stored) {
+                return None;
+            }
+            if !condition(Some(&stored)) {
                 return Some(Attempt::Declined);
             }
             self.note_write(key);
             if self.numa.is_some() {
-                Stored::at(window).mark_rewritten();
+                stored.mark_rewritten();
+            }
+            if TIMES > 0 {
+                if lifetime.deadline < stored.deadline() {
+                    self.note_deadline(home.owner, location, lifetime.deadline);
+                }
+                stored.set_lifetime(lifetime);
             }
             entry.overwrite(value);
             slot.set_score(self.remarc.on_hit(Score::from_bits(slot.score())).bits());
+            drop(slot);
+            self.exact.iter().for_each(|exact| exact.note_hit(hash));
             return Some(Attempt::Written);
         }
 
-        if self.numa.is_some() {
+        if self.numa.is_some() || self.exact.is_some() {
             return None;
         }
         if !condition(None) {
             return Some(Attempt::Declined);
         }
         slot.reserve().ok()?;
-        let (mut lane, header) =
-            (home.lanes.try_lock()?, Header::new(key, value.len(), &Lifetime::FOREVER));
-        let size = (1 + racy::words_for(bytes.len()) + racy::words_for(value.len())) * WORD;
+        let (mut lane, header) = (home.lanes.try_lock()?, Header::new(key, value.len(), lifetime));
+        let size = (1 + TIMES + racy::words_for(bytes.len()) + racy::words_for(value.len())) * WORD;
         let (queue, score) = self.remarc.admit(&mut lane.tally, self.ghosts.as_slice(), hash, size);
         let Some(location) = lane.bump(queue, size) else {
             return Some(Attempt::NeedsRoom(home.owner, Some((queue, score))));
         };
-        Stored::create(pool.words(location), header, key, value, &Lifetime::FOREVER);
+        self.note_deadline(home.owner, location, lifetime.deadline);
+        Stored::create(pool.words(location), header, key, value, lifetime);
         self.note_write(key);
         slot.set(location, score.bits());
         drop(slot);

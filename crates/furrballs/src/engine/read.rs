@@ -1,6 +1,6 @@
 //! Reads: copy or pin optimistically, validate, and only then show the caller.
 
-use std::sync::atomic::{Ordering::Acquire, fence};
+use std::sync::atomic::{Ordering::Acquire, Ordering::Relaxed, fence};
 
 use cmap_seqlock::{Candidate, Glance};
 use gravity::Owner;
@@ -11,13 +11,20 @@ use super::counters::Counter;
 use super::hints::HintProof;
 use super::key::{Key, Space};
 use super::loan::Loan;
-use super::record::{EMPTY_BUFFER, Plain, Stored};
+use super::record::{Buffer, EMPTY_BUFFER, Plain, Stored};
 use super::remote::{Numa, Trail};
 use super::{Engine, Store, pool_of, thread};
 use crate::Value;
 
 /// The keys of `get_many` whose loads are in flight together.
 const BATCH: usize = 32;
+
+/// Why the quickest read has no value to show.
+enum NotCopied {
+    Absent,
+    Lent,
+    Unsure,
+}
 
 /// Why a reader believes that it has found its key.
 #[derive(Clone, Copy)]
@@ -47,35 +54,84 @@ impl Sighting<'_> {
 }
 
 impl Engine {
-    /// The usual read, of a plain local entry, is all here, and the rest is out of line. Each
+    /// The usual read, of a plain local entry, is inlined whole, and the rest is out of line. Each
     /// instruction counts: only if it is short can the processor overlap its two cache misses with
     /// those of the next read.
     #[inline(always)]
     pub fn get<R>(&self, home: &Store, key: Key, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        match home.index.glance(key.hash) {
-            Glance::Maybe(candidate) => {
-                let mut buffer = EMPTY_BUFFER;
-                if let Some(window) = home.pool.window(candidate.location())
-                    && let Some(entry) = Plain::of(window, &key)
-                {
-                    match entry.load_value(&mut buffer) {
-                        Some(bytes) if candidate.is_current() => {
-                            self.note_access(&candidate, key.hash);
-                            home.counters.add(Counter::LocalHits, 1);
-                            return Some(read(bytes));
-                        }
-                        Some(_) => {}
-                        None => return self.get_lent(home, key.bytes, key.hash, key.space, read),
-                    }
-                }
-            }
+        let (Key { bytes, hash, space }, mut buffer) = (key, EMPTY_BUFFER);
+        let outcome = if self.reads_carefully.load(Relaxed) {
+            self.copy_carefully(home, bytes, hash, space, &mut buffer)
+        } else {
+            self.copy_plain::<false>(home, &key, &mut buffer)
+        };
+        match outcome {
+            Ok(bytes) => Some(read(bytes)),
+            Err(NotCopied::Absent) => None,
+            Err(NotCopied::Lent) => self.get_lent(home, bytes, hash, space, read),
+            Err(NotCopied::Unsure) => self.get_otherwise(home, bytes, hash, space, read),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn copy_carefully<'b>(
+        &self,
+        home: &Store,
+        bytes: &[u8],
+        hash: u64,
+        space: Space,
+        buffer: &'b mut Buffer,
+    ) -> Result<&'b [u8], NotCopied> {
+        self.copy_plain::<true>(home, &Key { bytes, hash, space }, buffer)
+    }
+
+    /// Reads a small value from the first slot that matches. Only if `CAREFUL` does it allow for
+    /// deadlines and the exact policies.
+    #[inline(always)]
+    fn copy_plain<'b, const CAREFUL: bool>(
+        &self,
+        home: &Store,
+        key: &Key,
+        buffer: &'b mut Buffer,
+    ) -> Result<&'b [u8], NotCopied> {
+        let candidate = match home.index.glance(key.hash) {
+            Glance::Maybe(candidate) => candidate,
             Glance::Absent if self.numa.is_none() => {
                 home.counters.add(Counter::Misses, 1);
-                return None;
+                return Err(NotCopied::Absent);
             }
-            _ => {}
+            _ => return Err(NotCopied::Unsure),
+        };
+        let window = home.pool.window(candidate.location()).ok_or(NotCopied::Unsure)?;
+        // Branching on the header, not indexing by it, lets the value's load start before it arrives.
+        let bytes = if let Some(entry) = Plain::<0>::of(window, key) {
+            entry.load_value(buffer).ok_or(NotCopied::Lent)?
+        } else if CAREFUL && let Some(entry) = Plain::<1>::of(window, key) {
+            entry
+                .load_value(buffer)
+                .filter(|_| self.expiry.is_live(&Stored::at(window)))
+                .ok_or(NotCopied::Unsure)?
+        } else if CAREFUL && let Some(entry) = Plain::<2>::of(window, key) {
+            let needs_nothing =
+                |entry| self.expiry.is_live(&entry) && self.expiry.extension(&entry).is_none();
+            entry
+                .load_value(buffer)
+                .filter(|_| needs_nothing(Stored::at(window)))
+                .ok_or(NotCopied::Unsure)?
+        } else {
+            return Err(NotCopied::Unsure);
+        };
+        if !candidate.is_current() {
+            return Err(NotCopied::Unsure);
         }
-        self.get_otherwise(home, key.bytes, key.hash, key.space, read)
+        if CAREFUL {
+            self.note_access(&candidate, key.hash)
+        } else {
+            self.raise_score(&candidate)
+        }
+        home.counters.add(Counter::LocalHits, 1);
+        Ok(bytes)
     }
 
     /// The read of a plain local entry whose value is lent. Looking at the bucket again costs less
@@ -124,11 +180,14 @@ impl Engine {
     #[inline(always)]
     pub(super) fn note_access(&self, candidate: &Candidate, hash: u64) {
         match &self.exact {
-            None => {
-                candidate.update_score(|score| self.remarc.on_hit(Score::from_bits(score)).bits())
-            }
+            None => self.raise_score(candidate),
             Some(exact) => exact.note_hit(hash),
         }
+    }
+
+    #[inline(always)]
+    fn raise_score(&self, candidate: &Candidate) {
+        candidate.update_score(|score| self.remarc.on_hit(Score::from_bits(score)).bits());
     }
 
     #[inline]

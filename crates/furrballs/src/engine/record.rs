@@ -36,7 +36,7 @@ const MAX_REWRITABLE: usize = 32 << 10;
 const MAX_PLAIN_KEY: usize = 1024;
 
 /// Enough words for any plain entry.
-pub type Window = [AtomicU64; 1 + (MAX_PLAIN_KEY + MAX_SMALL) / WORD];
+pub type Window = [AtomicU64; 3 + (MAX_PLAIN_KEY + MAX_SMALL) / WORD];
 /// Space on the stack for a small value.
 pub type Buffer = [MaybeUninit<u64>; MAX_SMALL / WORD];
 pub const EMPTY_BUFFER: Buffer = [MaybeUninit::uninit(); MAX_SMALL / WORD];
@@ -190,15 +190,15 @@ impl Header {
     }
 }
 
-/// An entry that is live and not huge, with a short key, and no time or vote to attend to. Most are,
-/// and its fixed window spares the bounds checks.
+/// An entry that is live and not huge, with a short key, `TIMES` words of time and no vote to attend
+/// to. Most are, and its fixed window spares the bounds checks.
 #[derive(Clone, Copy)]
-pub struct Plain<'a> {
+pub struct Plain<'a, const TIMES: usize = 0> {
     header: Header,
     value: &'a [AtomicU64; MAX_SMALL / WORD],
 }
 
-impl<'a> Plain<'a> {
+impl<'a, const TIMES: usize> Plain<'a, TIMES> {
     /// Whether an entry of these lengths is plain when written, and its value small.
     #[inline(always)]
     pub fn suits(key: &Key, value: &[u8]) -> bool {
@@ -216,24 +216,27 @@ impl<'a> Plain<'a> {
     #[inline(always)]
     fn judged_by(bits: u32, window: &'a Window, key: &Key) -> Option<Self> {
         let header = Header(window[0].load(Relaxed));
-        if key.bytes.len() > MAX_PLAIN_KEY || (header.0 ^ Header::identity(key)) << (64 - bits) != 0
-        {
+        let expected = Header::identity(key) | (TIMES as u64) << Header::TIMES_SHIFT;
+        if key.bytes.len() > MAX_PLAIN_KEY || (header.0 ^ expected) << (64 - bits) != 0 {
             return None;
         }
-        Some(Self { header, value: window[1 + racy::words_for(key.bytes.len())..].first_chunk()? })
+        Some(Self {
+            header,
+            value: window[1 + TIMES + racy::words_for(key.bytes.len())..].first_chunk()?,
+        })
     }
 
     /// The entry that starts `window`, if it is plain and `key`'s.
     #[inline(always)]
     pub fn of(window: &'a Window, key: &Key) -> Option<Self> {
         Self::judged_by(Header::VOTES_SHIFT + Votes::LEAD_BITS, window, key)
-            .filter(|_| racy::equals(&window[1..], key.bytes))
+            .filter(|_| racy::equals(&window[1 + TIMES..], key.bytes))
     }
 
     /// As [`of`](Self::of), for a caller that does not vote.
     #[inline(always)]
     pub fn whatever_votes(window: &'a Window, key: &Key) -> Option<Self> {
-        Self::like(window, key).filter(|_| racy::equals(&window[1..], key.bytes))
+        Self::like(window, key).filter(|_| racy::equals(&window[1 + TIMES..], key.bytes))
     }
 
     /// Copies the value, if it is small.
@@ -346,8 +349,9 @@ impl<'a> Stored<'a> {
         (self.reread().header.0 ^ self.header.0) & !Header::VOTES == 0
     }
 
+    /// The entry must be locked or unpublished.
     #[inline(always)]
-    fn set_lifetime(&self, lifetime: &Lifetime) {
+    pub fn set_lifetime(&self, lifetime: &Lifetime) {
         if self.header.time_words() > 0 {
             self.set_deadline(lifetime.deadline);
         }
@@ -397,7 +401,7 @@ impl<'a> Stored<'a> {
 
     #[inline(always)]
     pub fn is_plain(&self, key: &Key) -> bool {
-        self.words.first_chunk().and_then(|window| Plain::of(window, key)).is_some()
+        self.words.first_chunk().and_then(|window| Plain::<0>::of(window, key)).is_some()
     }
 
     pub fn has_value(&self, value: &[u8]) -> bool {

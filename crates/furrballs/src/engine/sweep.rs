@@ -98,7 +98,7 @@ impl Engine {
         let owner = owner_of(job.page);
         let (store, walk) = (&**self.store(owner), self.pool(owner).walk(job.page));
         let before = job.offset;
-        if self.writes_plainly && matches!(job.task, Task::Evict) {
+        if self.exact.is_none() && self.listener.is_none() && matches!(job.task, Task::Evict) {
             self.settle_all::<true>(job, store, walk, effort, removals);
             self.find_next::<true>(job, store, walk);
         } else {
@@ -114,7 +114,7 @@ impl Engine {
         Some(Finished(nodes))
     }
 
-    /// `USUAL` says that this is an eviction in a cache that [writes plainly](Engine::writes_plainly),
+    /// `USUAL` says that this is an eviction under the default policy with no listener,
     /// and compiles the other cases out.
     #[inline(never)]
     fn find_next<const USUAL: bool>(&self, job: &mut Job, store: &Store, walk: Walk) {

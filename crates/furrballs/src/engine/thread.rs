@@ -39,10 +39,15 @@ pub fn number() -> usize {
 #[inline]
 pub fn enrol() {
     if number() == UNNUMBERED {
-        let reused = lock(&RETURNED).pop();
-        NUMBER.set(reused.map_or_else(|| ISSUED.fetch_add(1, Relaxed), |Reverse(number)| number));
-        LEASE.with(|_| ());
+        take_number();
     }
+}
+
+#[cold]
+fn take_number() {
+    let reused = lock(&RETURNED).pop();
+    NUMBER.set(reused.map_or_else(|| ISSUED.fetch_add(1, Relaxed), |Reverse(number)| number));
+    LEASE.with(|_| ());
 }
 
 /// One more than the highest number so far.

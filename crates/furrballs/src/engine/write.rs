@@ -118,18 +118,13 @@ impl Engine {
         ttl: Option<&Duration>,
         mut condition: impl FnMut(Option<&Stored>) -> bool,
     ) -> Result<bool, Error> {
-        let begun = if self.writes_plainly && ttl.is_none() && Plain::suits(&key, value) {
-            match self.attempt_plainly(home, &key, value, &mut condition) {
-                Some(Attempt::Written) => return Ok(true),
-                Some(Attempt::WrittenOwing(owner, debt, appends)) => {
-                    self.upkeep_unheard(owner, debt, appends);
-                    return Ok(true);
-                }
-                begun => begun,
+        let mut begun = None;
+        if self.writes_plainly && ttl.is_none() && Plain::<0>::suits(&key, value) {
+            match self.write_plainly::<0>(home, &key, value, &Lifetime::FOREVER, &mut condition) {
+                Ok(()) => return Ok(true),
+                Err(attempt) => begun = attempt,
             }
-        } else {
-            None
-        };
+        }
         self.write(home.owner, (key.bytes, key.hash, key.space), value, ttl, begun, &mut condition)
     }
 
@@ -142,8 +137,8 @@ impl Engine {
         (bytes, hash, space): (&[u8], u64, Space),
         value: &[u8],
         ttl: Option<&Duration>,
-        begun: Option<Attempt>,
-        condition: &mut dyn FnMut(Option<&Stored>) -> bool,
+        mut begun: Option<Attempt>,
+        mut condition: &mut dyn FnMut(Option<&Stored>) -> bool,
     ) -> Result<bool, Error> {
         let key = Key { bytes, hash, space };
         self.store(home).index.prefetch_for_write(hash);
@@ -154,6 +149,16 @@ impl Engine {
             return Err(self.refuse(home, key, condition, error));
         }
         let lifetime = self.expiry.lifetime(key.space, ttl);
+        if lifetime.words > 0 && !self.reads_carefully.load(Relaxed) {
+            self.reads_carefully.store(true, Relaxed);
+        }
+        if lifetime.words == 1 && self.listener.is_none() && Plain::<1>::suits(&key, value) {
+            match self.write_plainly::<1>(self.store(home), &key, value, &lifetime, &mut condition)
+            {
+                Ok(()) => return Ok(true),
+                Err(attempt) => begun = attempt,
+            }
+        }
         let write =
             Write { home, key, value, header: Header::new(&key, value.len(), &lifetime), lifetime };
         let mut removals = Removals::default();
