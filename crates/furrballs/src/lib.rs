@@ -54,6 +54,7 @@ pub use value::Value;
 pub use visit::Iter;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/features.md")]
 #[doc = include_str!("../../../docs/migrating.md")]
 struct Guides;

@@ -170,6 +170,8 @@ impl Engine {
         {
             numa.resize_annex(goal)?;
         }
+        // The indexes shrink first, or entries would be evicted to make room for empty buckets.
+        while self.tend_all() {}
         let wanted = budget.limit().saturating_sub(goal).min(self.heap.page_bytes());
         let free = self.with_room(removals, || match budget.available() {
             free if free >= wanted => Ok(free),

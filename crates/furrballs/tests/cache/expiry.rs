@@ -132,7 +132,7 @@ fn reads_put_off_the_time_to_idle_but_not_the_time_to_live() {
 #[test]
 fn deadlines_follow_entries_that_move() {
     for (cache, clock) in timed(MIB, |setup| setup) {
-        let reader = handles(&cache).pop().unwrap();
+        let (cache, reader) = (cache.on_node(0).unwrap(), handles(&cache).pop().unwrap());
         for id in 0..2000 {
             cache.insert_with_ttl(key(id), [0; 100], (id as u32 + 1) * SECOND).unwrap();
         }

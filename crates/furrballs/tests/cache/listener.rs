@@ -67,14 +67,14 @@ fn each_way_of_leaving_has_its_cause() {
 fn compaction_and_migration_are_not_removals() {
     for setup in setups(MIB) {
         let (cache, removals) = listened(setup);
-        let reader = handles(&cache).pop().unwrap();
-        (0..2000).for_each(|id| cache.insert(key(id), value(id, 0, 100)).unwrap());
+        let (writer, reader) = (cache.on_node(0).unwrap(), handles(&cache).pop().unwrap());
+        (0..2000).for_each(|id| writer.insert(key(id), value(id, 0, 100)).unwrap());
         (0..2000).filter(|id| id % 10 != 0).for_each(|id| assert!(cache.remove(key(id))));
         assert_eq!(removals.try_iter().count(), 1800);
         (0..2000).step_by(10).cycle().take(60_000).for_each(|id| _ = reader.get(key(id)).unwrap());
         while cache.maintain() {}
         assert_eq!(cache.stats().migrations > 0, handles(&cache).len() > 1);
-        drop((cache, reader));
+        drop((cache, writer, reader));
         assert_eq!(removals.try_iter().count(), 0);
     }
 }
