@@ -10,8 +10,8 @@ pub const CARGO: &str = env!("CARGO");
 
 /// Features that need a system library or replace the default code, and packages that need a system
 /// tool to build. Each has a suite of its own.
-const SYSTEM_FEATURES: &[&str] = &["hwloc", "portable"];
-const SYSTEM_PACKAGES: &[&str] = &[];
+const SYSTEM_FEATURES: &[&str] = &["etcd", "hwloc", "portable"];
+const SYSTEM_PACKAGES: &[&str] = &["leafcache-etcd"];
 
 pub struct Workspace {
     pub shell: Shell,
