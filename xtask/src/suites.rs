@@ -1,6 +1,10 @@
 //! The table of test suites.
 
-use std::{collections::BTreeSet, env, path::Path};
+use std::{
+    collections::BTreeSet,
+    env,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
@@ -37,6 +41,12 @@ pub const SUITES: &[Suite] = &[
         about: "discovery through hwloc",
         needs: &[has_hwloc, has_fixtures],
         run: hwloc,
+    },
+    Suite {
+        name: "etcd",
+        about: "mirrors of real etcd clusters",
+        needs: &[has_protoc, has_etcd],
+        run: etcd,
     },
     Suite { name: "portable", about: "other platforms' code paths", needs: &[], run: portable },
     Suite { name: "loom", about: "every interleaving of the models", needs: &[], run: loom },
@@ -97,6 +107,38 @@ fn hwloc(workspace: &Workspace) -> Result<()> {
     Ok(cargo
         .args(["--lib", "--test=discovery", "--test=machines", "--", "--include-ignored"])
         .run()?)
+}
+
+fn has_protoc(workspace: &Workspace) -> Result<()> {
+    let protoc = workspace.shell.var_os("PROTOC").unwrap_or("protoc".into());
+    let found = cmd!(workspace.shell, "{protoc} --version").read();
+    found.ok().map(drop).context("protoc, with its standard .proto files")
+}
+
+fn etcd_servers(workspace: &Workspace) -> Vec<PathBuf> {
+    env::split_paths(&workspace.shell.var_os("FURRBALLS_ETCD").unwrap_or("etcd".into())).collect()
+}
+
+fn has_etcd(workspace: &Workspace) -> Result<()> {
+    let runs = |server: &PathBuf| cmd!(workspace.shell, "{server} --version").read().is_ok();
+    ensure!(
+        cfg!(unix) && etcd_servers(workspace).iter().all(runs),
+        "Unix, and etcd on the path or in FURRBALLS_ETCD"
+    );
+    Ok(())
+}
+
+fn etcd(workspace: &Workspace) -> Result<()> {
+    let packages = ["--package=leafcache-etcd", "--package=furrballs", "--features=etcd"];
+    let cargo = || cmd!(workspace.shell, "{CARGO} test --no-fail-fast {packages...}");
+    cargo().arg("--lib").run()?;
+    cargo().args(["--doc", "--", "etcd"]).run()?;
+    for server in etcd_servers(workspace) {
+        // The tests mostly wait, for elections and time-outs.
+        let options = ["--test=etcd", "--", "--include-ignored", "--test-threads=6"];
+        cargo().env("FURRBALLS_ETCD", server).args(options).run()?;
+    }
+    Ok(())
 }
 
 fn portable(workspace: &Workspace) -> Result<()> {

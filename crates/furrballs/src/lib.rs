@@ -42,6 +42,8 @@ pub use builder::{Builder, Placement, Policy};
 pub use cache::Cache;
 pub use clock::ManualClock;
 pub use error::Error;
+#[cfg(feature = "etcd")]
+pub use leafcache_etcd::{self as etcd, Etcd};
 pub use mirror::Mirror;
 pub use removal::Cause;
 pub use stats::{NodeStats, Stats};

@@ -58,3 +58,7 @@ impl Payloads for CachePayloads {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/mirror.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "etcd"))]
+#[doc = include_str!("../../../docs/etcd.md")]
+mod etcd_manual {}
