@@ -33,11 +33,17 @@ const LEAST_PROBATION: f64 = 0.02;
 const ROOMY_PROBATION: f64 = 0.15;
 /// Probation has space to spare if the main lap that goes with it exceeds this many turnovers.
 const IDLE_MAIN_LAP: f64 = 16.0;
+/// New entries have outgrown the old ones if they are this much larger than the mean...
+const OUTGROWN: f64 = 1.25;
+/// ...and this share of the entries has left the main queue since any was worth keeping.
+const BARREN: f64 = 1.0 / 16.0;
 
 /// One writer's counts since it last called [`Remarc::settle`](crate::Remarc::settle).
 #[derive(Debug, Default)]
 pub struct Tally {
     pub(crate) admitted: u64,
+    pub(crate) admitted_bytes: u64,
+    pub(crate) kept: bool,
     pub(crate) evicted: [u64; Queue::COUNT],
     pub(crate) near_misses: [u64; Queue::COUNT],
 }
@@ -96,12 +102,26 @@ pub(crate) struct Balance {
     clock: f64,
     regrets: [Regret; Queue::COUNT],
     ratio: f64,
+    /// The main queue's victims since a sweep last kept anything.
+    barren: u64,
+    /// Whether the main queue is to be drained. Small entries that nobody reads would otherwise stay
+    /// for many capacities of large ones, since time is counted in entries.
+    outgrown: bool,
 }
 
 impl Balance {
     pub(crate) fn new() -> Self {
         let (pending, regrets) = Default::default();
-        Self { pending, occupancy: None, admitted: 0, clock: 0.0, regrets, ratio: USUAL_RATIO }
+        Self {
+            pending,
+            occupancy: None,
+            admitted: 0,
+            clock: 0.0,
+            regrets,
+            ratio: USUAL_RATIO,
+            barren: 0,
+            outgrown: false,
+        }
     }
 
     /// Takes a writer's counts, and says whether the terms may have changed.
@@ -119,7 +139,20 @@ impl Balance {
         if due {
             self.review(elapsed, entries);
         }
-        due
+        let was_outgrown = self.outgrown;
+        self.note_sizes(&tally);
+        due || self.outgrown != was_outgrown
+    }
+
+    fn note_sizes(&mut self, tally: &Tally) {
+        self.barren = if tally.kept { 0 } else { self.barren + tally.evicted[Queue::Main.index()] };
+        if let Some(full) = self.occupancy
+            && tally.admitted > 0
+        {
+            let (entries, bytes) = (full.entries as f64, full.bytes.iter().sum::<usize>() as f64);
+            self.outgrown = self.barren as f64 > BARREN * entries
+                && tally.admitted_bytes as f64 / tally.admitted as f64 > OUTGROWN * bytes / entries;
+        }
     }
 
     fn review(&mut self, elapsed: f64, entries: f64) {
@@ -159,7 +192,7 @@ impl Balance {
     }
 
     pub(crate) fn ratio(&self) -> f64 {
-        self.ratio
+        if self.outgrown { LEAST_RATIO } else { self.ratio }
     }
 
     /// For how many epochs after admission a first hit starts a burst.

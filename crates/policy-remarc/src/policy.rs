@@ -115,17 +115,18 @@ impl Remarc {
     }
 
     /// Where a new key goes, and its first score. Call it for every new key, even while there is
-    /// room: admissions are the policy's clock. Size counts only at a sweep.
+    /// room: admissions are the policy's clock.
     #[inline(always)]
     pub fn admit(
         &self,
         tally: &mut Tally,
         ghosts: &[AtomicU64],
         hash: u64,
-        _bytes: usize,
+        bytes: usize,
     ) -> (Queue, Score) {
         let terms = self.terms();
         tally.admitted += 1;
+        tally.admitted_bytes = tally.admitted_bytes.wrapping_add(bytes as u64);
         let Some(ghost) = ghost::find(ghosts, hash, terms.epoch) else {
             return (terms.strangers, State::Fresh { stamp: terms.epoch }.score());
         };
@@ -143,7 +144,9 @@ impl Remarc {
     #[inline(always)]
     pub fn verdict(&self, tally: &mut Tally, ghosts: &[AtomicU64], entry: Swept) -> Verdict {
         let (terms, state) = (self.terms(), entry.score.state());
-        match next_lap(state, entry, terms).filter(|_| entry.may_keep) {
+        let next = next_lap(state, entry, terms);
+        tally.kept |= next.is_some();
+        match next.filter(|_| entry.may_keep) {
             Some(next) if entry.wanted_elsewhere => Verdict::Migrate(Queue::Main, next.score()),
             Some(next) => Verdict::Keep(Queue::Main, next.score()),
             None => {
