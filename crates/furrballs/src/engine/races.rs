@@ -7,6 +7,7 @@ use gravity::Owner;
 use pagealloc::Location;
 
 use super::key::Space;
+use super::loan::Loan;
 use super::record::{EMPTY_BUFFER, Stored};
 use crate::{Builder, Cache, Policy, Topology};
 
@@ -205,5 +206,26 @@ fn writes_do_not_overfill_an_index_that_is_shrinking() {
     for (entries, key) in (1..).zip(keys().take(30_000)) {
         cache.insert(key, "").unwrap();
         assert!(entries <= 10 * cache.engine.store(HOME).index.homes(), "{entries} entries");
+    }
+}
+
+#[test]
+fn a_pin_that_comes_after_its_entry_has_changed_lends_nothing() {
+    let changes: [fn(&Cache); 3] = [
+        |cache| cache.insert("key", [2; 8000]).unwrap(),
+        |cache| assert!(cache.remove("key")),
+        compact_everything,
+    ];
+    for change in changes {
+        let cache = one_node(4 << 20).build().unwrap();
+        cache.insert("key", [1; 8000]).unwrap();
+        let seen = cache.engine.find_in(HOME, &cache.key(b"key")).unwrap();
+        let borrow = || {
+            let pin = cache.engine.heap.pin(0, super::pool_of(HOME), seen.location).unwrap();
+            Loan::new(&seen.entry, pin, || seen.is_current()).map(|loan| loan.bytes().to_vec())
+        };
+        assert_eq!(borrow(), Some(vec![1; 8000]));
+        change(&cache);
+        assert_eq!(borrow(), None);
     }
 }
