@@ -32,6 +32,8 @@ mod index;
 mod map;
 mod read;
 mod resize;
+#[cfg(not(loom))]
+mod slab;
 mod tags;
 
 pub use entry::{Entry, Full};
