@@ -109,3 +109,37 @@ fn a_load_that_races_mixes_only_whole_words() {
         }
     });
 }
+
+#[test]
+fn block_loads_return_what_fits_the_buffer() {
+    let words = [const { AtomicU64::new(0) }; 32];
+    let bytes: Vec<u8> = (0..=u8::MAX).collect();
+    racy::store(&words, &bytes);
+    for len in (0..=LONGEST).chain([usize::MAX]) {
+        let mut buffer = [MaybeUninit::new(UNTOUCHED); 32];
+        assert_eq!(racy::load_blocks(&words, len, &mut buffer), bytes.get(..len));
+    }
+}
+
+#[test]
+fn parts_of_words_are_written_alone() {
+    for index in 0..3 * WORD {
+        let (words, mut bytes) = (words(3), [UNTOUCHED as u8; 3 * WORD]);
+        let half = index / 4;
+        racy::store_half(&words, half, 0x0403_0201);
+        bytes[4 * half..][..4].copy_from_slice(&[1, 2, 3, 4]);
+        racy::store_byte(&words, index, 9);
+        bytes[index] = 9;
+        assert_eq!(
+            contents(&words),
+            bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect::<Vec<_>>()
+        );
+        assert_eq!(racy::load_half(&words, half).to_le_bytes(), bytes[4 * half..][..4]);
+    }
+    let calls: [fn(&[AtomicU64]); 3] = [
+        |words| racy::store_byte(words, WORD, 0),
+        |words| racy::store_half(words, 2, 0),
+        |words| _ = racy::load_half(words, 2),
+    ];
+    assert!(calls.iter().all(|call| std::panic::catch_unwind(|| call(&words(2)[..1])).is_err()));
+}
