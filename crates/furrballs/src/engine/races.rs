@@ -5,10 +5,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use gravity::Owner;
 use pagealloc::Location;
+use policy_remarc::Queue;
 
 use super::key::Space;
 use super::loan::Loan;
+use super::queues::Dirt;
 use super::record::{EMPTY_BUFFER, Stored};
+use super::room::Effort;
+use super::sweep::Task;
 use crate::{Builder, Cache, Policy, Topology};
 
 const HOME: Owner = Owner::new(0);
@@ -130,7 +134,7 @@ fn location_of(cache: &Cache, key: &[u8]) -> Location {
 
 /// Sweeps every page that has an entry on it.
 fn compact_everything(cache: &Cache) {
-    cache.engine.seal_early(super::queues::Dirt::MOSTLY, |_| true);
+    cache.engine.seal_early(Dirt::MOSTLY, |_| true);
     cache.maintain();
 }
 
@@ -163,19 +167,6 @@ fn a_write_in_place_is_not_undone_by_a_sweep() {
             if moves == 100 {
                 break;
             }
-        }
-    });
-}
-
-#[test]
-fn a_page_is_not_swept_while_an_entry_on_it_is_unpublished() {
-    let cache = one_node(1 << 20).build().unwrap();
-    beside_compactions(&cache, |thread| {
-        // Both are written before their key is locked: one to a shared page, one to an extent.
-        for (round, len) in (0..=u8::MAX).cycle().zip([20_000, 40_000].repeat(1500)) {
-            let value = vec![round; len];
-            cache.insert([thread], &value).unwrap();
-            assert!(cache.get([thread]).is_some_and(|read| read == value));
         }
     });
 }
@@ -227,5 +218,47 @@ fn a_pin_that_comes_after_its_entry_has_changed_lends_nothing() {
         assert_eq!(borrow(), Some(vec![1; 8000]));
         change(&cache);
         assert_eq!(borrow(), None);
+    }
+}
+
+#[test]
+fn a_sweep_waits_for_a_writer_that_stalls_before_it_publishes() {
+    for len in [20_000, 40_000].repeat(10) {
+        let cache = one_node(1 << 20).build().unwrap();
+        let (engine, store, key) = (&cache.engine, cache.home_store(), cache.key(b"key"));
+        let (value, tried) = (vec![1; len], AtomicBool::new(false));
+        let pause = || std::thread::sleep(std::time::Duration::from_millis(3));
+        std::thread::scope(|scope| {
+            // With no lane to be had, the writer lets go of its key and waits to stage its entry.
+            let lanes: Vec<_> = store.lanes.each().collect();
+            scope.spawn(|| {
+                let signal = |_: Option<&Stored>| {
+                    tried.store(true, Relaxed);
+                    true
+                };
+                assert!(engine.insert_if(store, key, &value, None, signal).unwrap());
+            });
+            while !tried.load(Relaxed) {
+                std::thread::yield_now();
+            }
+            let _stall = engine.lock_key(HOME, &key, || HOME);
+            drop(lanes);
+            pause();
+            scope.spawn(|| {
+                // `maintain` would pass over a clean extent.
+                engine.seal_early(Dirt::MOSTLY, |_| true);
+                let page = Queue::ALL.map(|queue| engine.queues().oldest(&engine.heap, queue));
+                for page in page.into_iter().flatten() {
+                    if engine.queues().claim(&engine.heap, page).is_some() {
+                        let job = &mut Some(engine.begin(page, Task::Compact));
+                        let _ =
+                            engine.complete(job, &mut Effort::default(), &mut Default::default());
+                    }
+                }
+            });
+            pause();
+        });
+        cache.insert("other", vec![2; len]).unwrap();
+        assert!(cache.get("key").is_some_and(|read| read == value));
     }
 }
