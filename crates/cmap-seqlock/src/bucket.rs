@@ -153,14 +153,14 @@ impl<'a> Bucket<'a> {
     #[inline(always)]
     pub fn try_lock_seeing<T>(self, look: impl FnOnce() -> T) -> Option<(Locked<'a>, T)> {
         racy::prefetch_for_write(&self.0[CONTROL]);
-        let before = self.control();
+        let before = Some(self.control()).filter(|control| control.is_ready())?;
         let seen = look();
         // Pairs with the release in `Locked::drop`, and its own release keeps `look` before it.
         // Sequential consistency lets callers order their own flags against the lock.
         let lock = || {
             self.0[CONTROL].compare_exchange(before.0, before.0 & !Control::READY, SeqCst, Relaxed)
         };
-        if !before.is_ready() || lock().is_err() {
+        if lock().is_err() {
             return None;
         }
         // Pairs with the fence in `is_unchanged`.

@@ -304,3 +304,20 @@ fn threads_lose_no_key_while_the_index_never_stops_resizing() {
         assert_eq!(set.keys(), Vec::from_iter(0..100), "{hashes:?}");
     }
 }
+
+#[test]
+fn a_key_that_is_repointed_behind_a_reader_is_not_missed() {
+    // At home, and displaced.
+    for key in [0, 15] {
+        let set = Set::new(Hashes::Constant(1), 100);
+        (0..20).for_each(|key| set.insert(key, 0));
+        let moved = Location::from_bits(99);
+        let found = set.index.find(1, |location| {
+            if location.bits() == key {
+                set.lock(key).set(moved, 0);
+            }
+            location == moved
+        });
+        assert!(found.is_some_and(|candidate| candidate.is_current()));
+    }
+}
