@@ -1,5 +1,6 @@
 //! Benchmarks and trace replay. `cargo xtask bench` and `cargo xtask sim` run this program.
 
+mod mirror;
 mod numa;
 mod ours;
 mod policies;
@@ -33,6 +34,8 @@ enum Command {
 /// Benchmarks that are not cells of the main one.
 #[derive(Subcommand)]
 enum OtherBench {
+    /// Measures the mirror: hits, hits beside a writer, and refreshes
+    Mirror(mirror::Options),
     Numa(numa::Options),
 }
 
@@ -46,6 +49,7 @@ fn run() -> Result<()> {
     let contenders = [&[ours::DEFAULT, ours::ARC, ours::LRU][..], &PEERS].concat();
     match Command::parse() {
         Command::Bench { options, other: None } => bench::run(&options, &contenders),
+        Command::Bench { other: Some(OtherBench::Mirror(options)), .. } => mirror::run(&options),
         Command::Bench { other: Some(OtherBench::Numa(options)), .. } => numa::run(&options),
         Command::Sim(options) => sim::run(&options, &policies::all(&contenders)),
     }

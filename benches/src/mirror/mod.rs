@@ -1,0 +1,107 @@
+//! `bench mirror`: hits beside quick_cache, and what refreshes cost.
+
+mod hits;
+mod refreshes;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum, value_parser};
+use furrballs::Cache;
+use furrballs::mirror::{
+    Delta, Embedded, Fault, Gate, LeafId, Lookup, Primary, Pull, Reply, Routes,
+};
+use furrballs_harness::stream::scattered;
+
+#[derive(Args)]
+pub struct Options {
+    /// What to measure
+    #[arg(long, value_delimiter = ',', default_value = "hits,writer,refreshes")]
+    parts: Vec<Part>,
+    /// Keys that are read
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..=50_000_000))]
+    keys: u32,
+    /// Bytes in a value
+    #[arg(long, default_value_t = 64, value_parser = value_parser!(u32).range(..=1 << 20))]
+    value_bytes: u32,
+    /// Reading threads
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u16).range(1..=1024))]
+    threads: u16,
+    /// Runs of each measurement, of which the median is shown
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    runs: u16,
+    /// Milliseconds in a run
+    #[arg(long, default_value_t = 150, value_parser = value_parser!(u64).range(1..))]
+    millis: u64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Each kind of read, with nothing to refresh
+    Hits,
+    /// Reads while another thread writes
+    Writer,
+    /// Deltas, snapshots, row sizes and shared refreshes
+    Refreshes,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    options.parts.iter().try_for_each(|part| match part {
+        Part::Hits => hits::quiet(options),
+        Part::Writer => hits::beside_a_writer(options),
+        Part::Refreshes => refreshes::run(options),
+    })
+}
+
+type Key = [u8; 16];
+
+fn key(number: u32) -> Key {
+    format!("user:{number:011}").as_bytes().try_into().expect("a u32 has at most ten digits")
+}
+
+fn all_keys(keys: u32) -> impl Iterator<Item = Key> {
+    (0..keys).map(move |position| key(scattered(position, keys)))
+}
+
+fn cache_with_room_for(keys: u32, value: &[u8]) -> Result<Cache> {
+    Ok(Cache::new((16 << 20) + 2 * keys as usize * (value.len() + 32))?)
+}
+
+/// A store that mirrors take to be remote, and that counts what they ask of it.
+#[derive(Clone)]
+struct Remote {
+    store: Embedded,
+    latency: Duration,
+    calls: Arc<AtomicUsize>,
+    rows_sent: Arc<AtomicUsize>,
+}
+
+impl Remote {
+    fn new(store: &Embedded, latency: Duration) -> Self {
+        Self { store: store.clone(), latency, calls: Arc::default(), rows_sent: Arc::default() }
+    }
+}
+
+impl Primary for Remote {
+    async fn routes(&self) -> Result<Routes, Fault> {
+        self.calls.fetch_add(1, Relaxed);
+        Ok(self.store.routes().await?.map_gates(|_| Gate::Remote))
+    }
+
+    async fn delta(&self, leaf: LeafId, pull: Pull) -> Result<Delta, Fault> {
+        self.calls.fetch_add(1, Relaxed);
+        let delta = self.store.delta(leaf, pull).await?;
+        self.rows_sent.fetch_add(delta.changes.len(), Relaxed);
+        if !self.latency.is_zero() {
+            std::thread::sleep(self.latency);
+        }
+        Ok(delta)
+    }
+
+    async fn read(&self, lookups: Vec<Lookup>) -> Result<Vec<Reply>, Fault> {
+        self.calls.fetch_add(1, Relaxed);
+        self.store.read(lookups).await
+    }
+}
