@@ -117,12 +117,18 @@ pub(super) fn quiet(options: &Options) -> Result<()> {
     let alone = leafcache_delta::Mirror::new(store.clone(), Lru::unbounded());
     alone.refresh()?;
 
+    let plain = cache_with_room_for(options.keys, value)?;
+    all_keys(options.keys).try_for_each(|key| plain.insert(key, value))?;
+
     let many = |keys: &[Key]| {
         let values = keys.chunks(32).flat_map(|keys| mirror.get_many(keys).expect("it is local"));
         values.fold(0, |sum, value| sum ^ touch(&value.expect("every key is present")))
     };
-    let readers: [(&str, Reader<'_>); 8] = [
+    let readers: [(&str, Reader<'_>); 9] = [
         ("quick_cache `get`", &|keys| subjects.quick_get(keys)),
+        ("`Cache::get`, no mirror", &|keys| {
+            each(keys, |key| plain.get(key).map(|value| touch(&value)))
+        }),
         ("`get`", &|keys| subjects.mirror_get(keys)),
         ("`get_with`", &|keys| each(keys, |key| mirror.get_with(key, touch).ok()?)),
         ("`get_async`", &|keys| {

@@ -35,23 +35,32 @@ impl IntoPayloads for &Cache {
 impl Payloads for CachePayloads {
     type Value = Value;
 
-    #[inline]
-    fn get(&self, id: PayloadId) -> Option<Value> {
-        self.0.get(id.to_bytes())
+    #[inline(always)]
+    fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R> {
+        self.0.get_with(name, |stored| {
+            Tag::split_from(stored).and_then(|(tag, bytes)| read(tag, bytes))
+        })?
     }
 
     #[inline]
-    fn get_with<R>(&self, id: PayloadId, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.0.get_with(id.to_bytes(), read)
+    fn get_many(&self, names: &[&[u8]], mut read: impl FnMut(usize, Tag, &[u8])) {
+        self.0.get_many(names, |position, stored| {
+            if let Some((tag, bytes)) = Tag::split_from(stored) {
+                read(position, tag, bytes);
+            }
+        });
     }
 
-    fn insert(&self, id: PayloadId, bytes: &[u8]) {
-        // A value too large for the cache counts as evicted, so reads get it from the primary.
-        let _ = self.0.insert(id.to_bytes(), bytes);
+    fn insert(&self, name: &[u8], tag: Tag, bytes: &[u8]) {
+        let mut stored = Vec::with_capacity(bytes.len() + Tag::MAX_BYTES);
+        stored.extend_from_slice(bytes);
+        tag.append_to(&mut stored);
+        // A refusal removes the older value, so the payload counts as evicted.
+        let _ = self.0.insert(name, stored);
     }
 
-    fn remove(&self, id: PayloadId) {
-        self.0.remove(id.to_bytes());
+    fn remove(&self, name: &[u8]) {
+        self.0.remove(name);
     }
 }
 

@@ -56,10 +56,11 @@ fn the_caches_own_keys_and_calls_cannot_change_what_a_mirror_reads() {
     let cache = Cache::new(16 << 20).unwrap();
     let mirror = Mirror::new(store_of(100, 8), &cache);
     mirror.refresh().unwrap();
-    // Payload ids count up from zero, so these keys have the bytes of the mirror's.
-    for id in 0..100_000_u64 {
-        assert!(!cache.contains_key(id.to_le_bytes()));
-        cache.insert(id.to_le_bytes(), "the user's").unwrap();
+    // Scopes count up from one, so one of these keys has the bytes of a payload's name.
+    for scope in 0..200_000_u64 {
+        let name = [&scope.to_le_bytes()[..], &[0; 4]].concat();
+        assert!(!cache.contains_key(&name));
+        cache.insert(name, "the user's own").unwrap();
     }
     read_all(&mirror, 100, 8);
     cache.clear();

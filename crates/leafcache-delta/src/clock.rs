@@ -36,8 +36,13 @@ impl Clock for SystemClock {
     }
 }
 
-/// Nanoseconds since 1970, saturating at both ends (the upper is in the year 2554).
+/// Whole nanoseconds, saturating after 584 years.
+#[inline]
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// Nanoseconds since 1970, saturating at both ends.
 pub(crate) fn unix_nanos(time: SystemTime) -> u64 {
-    let since = time.duration_since(SystemTime::UNIX_EPOCH);
-    since.map_or(0, |since| since.as_nanos().try_into().unwrap_or(u64::MAX))
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, nanos)
 }

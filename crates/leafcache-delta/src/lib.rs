@@ -61,7 +61,7 @@ pub use error::{Cause, Error, Fault};
 pub use log::DeliveryLog;
 pub use lru::Lru;
 pub use mirror::{Builder, Mirror, Stats, Versioned};
-pub use payloads::{IntoPayloads, PayloadId, Payloads};
+pub use payloads::{IntoPayloads, Payloads, Tag};
 pub use primary::{Lookup, Primary, Proof, Reply};
 pub use routes::{Gate, LeafId, LeafRoute, Revision, Routes};
 pub use row::{HybridClock, Row, Timestamp};

@@ -9,20 +9,21 @@ use crossbeam_utils::CachePadded;
 use papaya::Guard;
 use parking_lot::Mutex;
 
-use crate::{PayloadId, Payloads};
+use crate::{Payloads, Tag};
 
 /// Payloads on the heap, the least recently used evicted beyond a budget of value bytes.
 ///
 /// Reads take no lock: they stamp their payload, and eviction sorts the stamps out when it meets
 /// them. Without a budget they do not even stamp.
 pub struct Lru {
-    resident: papaya::HashMap<PayloadId, Resident, foldhash::fast::RandomState>,
+    resident: papaya::HashMap<Arc<[u8]>, Resident, foldhash::fast::RandomState>,
     budget: AtomicUsize,
     uses: CachePadded<AtomicU64>,
     ledger: Mutex<Ledger>,
 }
 
 struct Resident {
+    tag: Tag,
     bytes: Arc<[u8]>,
     last_use: AtomicU64,
 }
@@ -31,7 +32,7 @@ struct Resident {
 struct Ledger {
     bytes: usize,
     /// Every payload under a stamp no later than its own, and some that have been removed.
-    queue: BinaryHeap<Reverse<(u64, PayloadId)>>,
+    queue: BinaryHeap<Reverse<(u64, Arc<[u8]>)>>,
     /// Bytes taken out of the map since it was last told to free them.
     unflushed: usize,
 }
@@ -67,17 +68,23 @@ impl Lru {
     }
 
     #[inline]
-    fn using<R>(&self, id: PayloadId, read: impl FnOnce(&Arc<[u8]>) -> R) -> Option<R> {
+    fn using<R>(&self, name: &[u8], read: impl FnOnce(&Resident) -> Option<R>) -> Option<R> {
         let map = self.resident.pin();
-        let resident = map.get(&id)?;
+        let resident = map.get(name)?;
         if self.budget.load(Relaxed) != UNBOUNDED {
             resident.last_use.store(self.uses.fetch_add(1, Relaxed), Relaxed);
         }
-        Some(read(&resident.bytes))
+        read(resident)
     }
 
-    fn take(&self, id: PayloadId, ledger: &mut Ledger, guard: &impl Guard) {
-        let Some(resident) = self.resident.remove(&id, guard) else { return };
+    fn take(&self, name: &[u8], ledger: &mut Ledger, guard: &impl Guard) {
+        let Some(resident) = self.resident.remove(name, guard) else { return };
+        if ledger.queue.len() > 2 * self.resident.len() + 64 {
+            let entry = |(name, it): (&Arc<[u8]>, &Resident)| {
+                Reverse((it.last_use.load(Relaxed), name.clone()))
+            };
+            ledger.queue = self.resident.iter(guard).map(entry).collect();
+        }
         ledger.bytes -= resident.bytes.len();
         ledger.unflushed += resident.bytes.len();
         if ledger.unflushed >= FLUSH_BYTES {
@@ -90,13 +97,13 @@ impl Lru {
         // Uses from here on are ignored, or busy readers could keep this loop going for ever.
         let began = self.uses.load(Relaxed);
         while ledger.bytes > bytes {
-            let Some(Reverse((queued, id))) = ledger.queue.pop() else { break };
-            let Some(resident) = self.resident.get(&id, guard) else { continue };
+            let Some(Reverse((queued, name))) = ledger.queue.pop() else { break };
+            let Some(resident) = self.resident.get(&name, guard) else { continue };
             let last_use = resident.last_use.load(Relaxed);
             if last_use > queued && queued < began {
-                ledger.queue.push(Reverse((last_use, id)));
+                ledger.queue.push(Reverse((last_use, name)));
             } else {
-                self.take(id, ledger, guard);
+                self.take(&name, ledger, guard);
             }
         }
     }
@@ -106,44 +113,33 @@ impl Payloads for Lru {
     type Value = Arc<[u8]>;
 
     #[inline]
-    fn get(&self, id: PayloadId) -> Option<Arc<[u8]>> {
-        self.using(id, Arc::clone)
+    fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R> {
+        self.using(name, |resident| read(resident.tag, &resident.bytes))
     }
 
     #[inline]
-    fn get_with<R>(&self, id: PayloadId, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.using(id, |bytes| read(bytes))
+    fn get(&self, name: &[u8], accept: impl FnOnce(Tag) -> bool) -> Option<Arc<[u8]>> {
+        self.using(name, |resident| accept(resident.tag).then(|| resident.bytes.clone()))
     }
 
-    fn insert(&self, id: PayloadId, bytes: &[u8]) {
+    fn insert(&self, name: &[u8], tag: Tag, bytes: &[u8]) {
         let ledger = &mut *self.ledger.lock();
         let guard = self.resident.guard();
+        self.take(name, ledger, &guard);
         let budget = self.budget.load(Relaxed);
         let room = budget.checked_sub(bytes.len());
-        if self.resident.contains_key(&id, &guard) {
-            return;
-        }
         self.evict_to(room.unwrap_or(budget), ledger, &guard);
         if room.is_some() {
-            let stamp = self.uses.fetch_add(1, Relaxed);
-            self.resident.insert(
-                id,
-                Resident { bytes: bytes.into(), last_use: stamp.into() },
-                &guard,
-            );
+            let (name, stamp) = (Arc::<[u8]>::from(name), self.uses.fetch_add(1, Relaxed));
+            let resident = Resident { tag, bytes: bytes.into(), last_use: stamp.into() };
+            self.resident.insert(name.clone(), resident, &guard);
             ledger.bytes += bytes.len();
-            ledger.queue.push(Reverse((stamp, id)));
+            ledger.queue.push(Reverse((stamp, name)));
         }
     }
 
-    fn remove(&self, id: PayloadId) {
-        let ledger = &mut *self.ledger.lock();
-        let guard = self.resident.guard();
-        self.take(id, ledger, &guard);
-        if ledger.queue.len() > 2 * self.resident.len() + 64 {
-            ledger.queue.retain(|Reverse((_, id))| self.resident.contains_key(id, &guard));
-            ledger.queue.shrink_to(2 * ledger.queue.len());
-        }
+    fn remove(&self, name: &[u8]) {
+        self.take(name, &mut self.ledger.lock(), &self.resident.guard());
     }
 }
 

@@ -23,6 +23,7 @@ pub(crate) enum Rule {
     RefreshAfterRerouting,
     RereadMixedAnswers,
     RejectReplacedTree,
+
     FreePayloads,
     DropIdle,
 }

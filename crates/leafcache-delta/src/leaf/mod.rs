@@ -3,26 +3,31 @@
 //! Ticks, floors and the published view are all sequentially consistent, so "began after" has the
 //! same meaning for every thread.
 
+mod door;
+mod replica;
 mod view;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
+pub(crate) use door::{Door, Pass};
 pub(crate) use view::{Version, View};
 
+use crate::clock::nanos;
 use crate::flight::{Flight, Merging, yield_now};
 use crate::primary::DynPrimary;
 use crate::rules::Rule;
-use crate::{Clock, Delta, Fault, Gate, LeafId, LeafRoute, Payloads, Proof, Pull};
+use crate::{Clock, Delta, Fault, LeafId, LeafRoute, Payloads, Proof, Pull};
+use door::Staleness;
 use view::Evidence;
-use writer::{Attempt, Writer};
+use writer::{Attempt, Outlets, Writer};
 
 /// A place in the order in which a mirror's calls to its primary began. Zero is before them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,14 +98,10 @@ enum Progress {
 
 pub(crate) struct Leaf<S: Payloads> {
     pub id: LeafId,
-    pub gate: Gate,
+    pub door: Arc<Door>,
     pub view: ArcSwap<View>,
-    /// Views confirmed before this tick may be older than something a caller has been told.
-    floor: AtomicU64,
-    /// Set by reads, cleared by the search for idle leaves.
-    used: AtomicBool,
     context: Arc<Context<S>>,
-    /// Apart from the fields above, which every hit reads.
+    /// Apart from the fields above, which readers share.
     cold: CachePadded<Cold>,
 }
 
@@ -116,10 +117,9 @@ impl<S: Payloads> Leaf<S> {
         let (writer, view) = Writer::new();
         Self {
             id: route.id,
-            gate: route.gate.clone(),
+            door: Arc::new(Door::new(route.gate.clone())),
             view: ArcSwap::from_pointee(view),
-            floor: AtomicU64::new(0),
-            used: AtomicBool::new(false),
+
             cold: CachePadded::new(Cold {
                 writer: Mutex::new(writer),
                 flight: Flight::default(),
@@ -134,9 +134,7 @@ impl<S: Payloads> Leaf<S> {
     /// before `routed` will do.
     #[inline]
     pub(crate) fn need(&self, view: &View, demand: Demand, routed: Tick) -> Option<Need> {
-        if !self.used.load(Relaxed) {
-            self.used.store(true, Relaxed);
-        }
+        self.door.mark_used();
         let evidence = &view.evidence;
         if evidence.confirmed < routed {
             return Some(Need::confirmed_after(view));
@@ -144,28 +142,40 @@ impl<S: Payloads> Leaf<S> {
         if evidence.confirmed >= demand.began {
             return None;
         }
-        let local = matches!(self.gate, Gate::Local(_));
-        if evidence.confirmed.0 < self.floor.load(SeqCst)
-            || !(local || self.is_within(evidence, demand.window))
-        {
-            return Some(Need::confirmed_after(view));
+        match self.door.staleness(evidence, demand.window, &*self.context.clock)? {
+            Staleness::Unconfirmed => Some(Need::confirmed_after(view)),
+            Staleness::Announced if evidence.pulled >= demand.began => None,
+            Staleness::Announced => {
+                Some(Need { after: evidence.pulled, confirm: self.door.is_local() })
+            }
         }
-        let current = evidence.revision == self.gate.revision()
-            || evidence.pulled >= demand.began
-            || Rule::RevisionGate.is_removed();
-        (!current).then_some(Need { after: evidence.pulled, confirm: local })
     }
 
-    #[inline]
-    fn is_within(&self, evidence: &Evidence, window: Duration) -> bool {
-        !window.is_zero()
-            && (self.context.clock.elapsed().saturating_sub(evidence.confirmed_at) < window
-                || Rule::WindowGate.is_removed())
+    /// Whether `view` has been replaced, which may have taken payloads from under it.
+    pub(crate) fn has_left(&self, view: &View) -> bool {
+        !std::ptr::eq(&**self.view.load(), view)
+    }
+
+    /// Restores the evicted payload of `key`, if `is_current` holds for the view.
+    pub(crate) fn refill(&self, key: &[u8], value: &[u8], is_current: impl FnOnce(&View) -> bool) {
+        if Merging::on_this_thread() {
+            return;
+        }
+        // Under the lock, or the value could land on top of a newer one.
+        let _writing = (self.cold.writer.lock(), Merging::enter());
+        let view = self.view.load();
+        if let Some(row) = view.row(key).filter(|row| !row.migrated && is_current(&view)) {
+            view.scope.name(key, |name| self.context.payloads.insert(name, row.tag(), value));
+        }
+    }
+
+    fn outlets(&self) -> Outlets<'_, S> {
+        Outlets { view: &self.view, door: &self.door, payloads: &self.context.payloads }
     }
 
     /// Makes reads that begin from now on wait for a refresh that does.
     pub(crate) fn distrust(&self) {
-        self.floor.fetch_max(self.context.next_tick().0, SeqCst);
+        self.door.raise_floor(self.context.next_tick());
     }
 
     /// Waits until the view has changed. The new one may still be too old for the caller, if its
@@ -177,7 +187,7 @@ impl<S: Payloads> Leaf<S> {
 
     async fn pull(self: Arc<Self>, confirm: bool) -> Result<(), Fault> {
         let context = &*self.context;
-        if confirm && !matches!(self.gate, Gate::Local(_)) {
+        if confirm && !self.door.is_local() {
             // Tasks that are about to read can still share this round trip.
             yield_now().await;
         }
@@ -213,11 +223,11 @@ impl<S: Payloads> Leaf<S> {
         if delta.snapshot {
             snapshots.fetch_add(1, Relaxed);
         }
-        if writer.receive(delta, attempt, &self.view, payloads)? {
+        if writer.receive(delta, attempt, &self.outlets())? {
             return Ok(Progress::Published);
         }
         if writer.is_loading_snapshot() && !self.can_serve() {
-            writer.unload(&self.view, payloads);
+            writer.unload(&self.outlets());
         }
         Ok(Progress::MorePages)
     }
@@ -226,9 +236,9 @@ impl<S: Payloads> Leaf<S> {
         let tick = self.context.take_tick();
         let evidence = Evidence {
             pulled: tick,
-            revision: self.gate.revision(),
+            revision: self.door.gate.revision(),
             confirmed: tick,
-            confirmed_at: self.context.clock.elapsed(),
+            confirmed_at: nanos(self.context.clock.elapsed()),
         };
         Attempt { evidence, confirm }
     }
@@ -237,8 +247,7 @@ impl<S: Payloads> Leaf<S> {
     fn can_serve(&self) -> bool {
         let evidence = self.view.load().evidence;
         let window = *self.context.widest_window.lock();
-        evidence.revision == self.gate.revision()
-            && (matches!(self.gate, Gate::Local(_)) || self.is_within(&evidence, window))
+        self.door.staleness(&evidence, window, &*self.context.clock).is_none()
     }
 
     /// Drops the rows if no read has come for `idle_after`. Never waits for a refresh.
@@ -246,13 +255,12 @@ impl<S: Payloads> Leaf<S> {
         let Some(mut writer) = self.cold.writer.try_lock() else { return };
         let _merging = Merging::enter();
         let mut last_used = self.cold.last_used.lock();
-        if self.used.swap(false, Relaxed) {
+        if self.door.take_used() {
             *last_used = now;
         } else if now.saturating_sub(*last_used) >= idle_after && !Rule::DropIdle.is_removed() {
             writer.abandon(&self.context.payloads);
-            writer.unload(&self.view, &self.context.payloads);
+            writer.unload(&self.outlets());
         }
-        writer.collect(&self.context.payloads);
     }
 
     pub(crate) fn claim(&self) -> &Mutex<Claim> {
@@ -261,10 +269,10 @@ impl<S: Payloads> Leaf<S> {
 }
 
 impl<S: Payloads> Drop for Leaf<S> {
-    /// The store may outlive the leaf. Views are only held through it, so none is in use.
+    /// The store may outlive the leaf.
     fn drop(&mut self) {
-        let (writer, _merging) = (self.cold.writer.get_mut(), Merging::enter());
+        let (mut writer, _merging) = (self.cold.writer.lock(), Merging::enter());
         writer.abandon(&self.context.payloads);
-        writer.unload(&self.view, &self.context.payloads);
+        writer.unload(&self.outlets());
     }
 }

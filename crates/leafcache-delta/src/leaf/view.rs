@@ -1,13 +1,14 @@
 //! What readers see of a leaf: one immutable state, and the evidence of how fresh it is.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 
 use super::Tick;
+use super::replica::{Arrivals, Replica};
+use crate::payloads::{Scope, Serial, Take};
 use crate::rows::{Meta, Table};
-use crate::{Batches, Cursor, Ownership, PayloadId, Reply, Timestamp};
+use crate::{Batches, Cursor, Ownership, Payloads, Reply, Timestamp};
 
 /// Each field was read before the primary was called, so the state is at least that recent.
 #[derive(Clone, Copy, Default)]
@@ -15,15 +16,18 @@ pub(crate) struct Evidence {
     /// When the latest refresh began, and the gate's counter then.
     pub pulled: Tick,
     pub revision: u64,
-    /// When the latest confirmed refresh began, in ticks and on the clock.
+    /// When the latest confirmed refresh began, in ticks and in nanoseconds on the clock.
     pub confirmed: Tick,
-    pub confirmed_at: Duration,
+    pub confirmed_at: u64,
 }
 
-/// While a view is held, its rows stay as they are and the mirror removes none of its payloads.
+/// While a view is held, its rows stay as they are. Their payloads may be replaced.
 pub(crate) struct View {
     pub table: Arc<Table>,
-    pub horizon: PayloadId,
+    pub horizon: Serial,
+    pub scope: Scope,
+    /// The latest values, until they have all reached the payload store.
+    pub arrivals: Weak<Arrivals>,
     pub evidence: Evidence,
     pub pending: foldhash::HashSet<Bytes>,
     /// `None` until the first snapshot.
@@ -36,17 +40,19 @@ pub(crate) struct View {
 
 impl View {
     /// A view that no read accepts, as it was never confirmed.
-    pub(super) fn unloaded(table: Arc<Table>) -> Self {
+    pub(super) fn unloaded(replica: &Replica) -> Self {
         Self {
-            table,
-            horizon: PayloadId(0),
+            table: replica.rows.table().clone(),
+            horizon: replica.horizon,
+            scope: replica.scope,
+            arrivals: Weak::new(),
             evidence: Evidence::default(),
             pending: Default::default(),
             cursor: None,
             ownership: Ownership::default(),
             batches: Batches::default(),
-            rows: 0,
-            row_bytes: 0,
+            rows: replica.rows.len(),
+            row_bytes: replica.rows.bytes(),
         }
     }
 
@@ -58,6 +64,23 @@ impl View {
     #[inline]
     pub(crate) fn is_pending(&self, key: &[u8]) -> bool {
         !self.pending.is_empty() && self.pending.contains(key)
+    }
+
+    /// The payload of exactly this version of the row, if it is resident.
+    #[inline]
+    pub(crate) fn payload<S: Payloads, T: Take<S>>(
+        &self,
+        key: &[u8],
+        row: Meta,
+        store: &S,
+        take: &mut T,
+    ) -> Option<T::Output> {
+        if let Some(arrivals) = self.arrivals.upgrade()
+            && let Some(value) = arrivals.value(row.serial)
+        {
+            return take.bytes(value);
+        }
+        self.scope.name(key, |name| take.stored(store, name, |tag| tag.serial == row.serial))
     }
 
     pub(crate) fn version(&self, key: &[u8]) -> Version {

@@ -7,18 +7,11 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 
+use super::Door;
+use super::replica::Replica;
 use super::view::{Evidence, View};
-use crate::rows::{Garbage, Meta, Rows};
-use crate::rules::Rule;
-use crate::{Change, Cursor, Delta, Error, Ownership, PayloadId, Payloads, Pull};
-
-/// Rows, with the ownership that they have been pruned to.
-struct Replica {
-    rows: Rows,
-    ownership: Ownership,
-    /// Above the id of every row.
-    horizon: PayloadId,
-}
+use crate::rows::Location;
+use crate::{Change, Cursor, Delta, Error, Ownership, Payloads, Pull};
 
 /// A refresh that has more pages to come. It survives the cancellation of its readers, so that
 /// impatient callers still get a long snapshot done between them.
@@ -31,7 +24,7 @@ struct Partial {
 
 enum Pages {
     /// Merged page by page, out of readers' sight, so that values need not be held twice.
-    Snapshot(Replica),
+    Snapshot(Box<Replica>),
     Changes(Vec<Change>),
 }
 
@@ -42,75 +35,27 @@ pub(super) struct Attempt {
     pub confirm: bool,
 }
 
-/// What became obsolete when `view` was replaced.
-struct Retired {
-    view: Weak<View>,
-    garbage: Garbage,
-    replicas: Vec<Replica>,
+/// The places that the writer shares with readers.
+pub(super) struct Outlets<'a, S> {
+    pub view: &'a ArcSwap<View>,
+    pub door: &'a Door,
+    pub payloads: &'a S,
 }
 
 pub(super) struct Writer {
     current: Replica,
+    /// `None` unless the rows and their payloads are complete.
     cursor: Option<Cursor>,
     partial: Option<Partial>,
-    /// Oldest first. An entry waits for its own view and all earlier ones.
-    retired: VecDeque<Retired>,
-}
-
-impl Replica {
-    fn new() -> Self {
-        Self {
-            rows: Rows::with_capacity(0),
-            ownership: Ownership::default(),
-            horizon: PayloadId(0),
-        }
-    }
-
-    /// Returns whether the rows were rebuilt, which voids all earlier locations.
-    fn merge(
-        &mut self,
-        mut changes: Vec<Change>,
-        ownership: &Ownership,
-        payloads: &impl Payloads,
-        garbage: &mut Garbage,
-    ) -> Result<bool, Error> {
-        let owns = |key: &[u8]| ownership.owns(key) || Rule::Prune.is_removed();
-        changes.retain(|change| owns(&change.key));
-        self.rows.admit(changes.iter().map(|change| &change.key[..]))?;
-        if !changes.is_empty() {
-            // Payloads go first: the store is foreign code, and may panic.
-            let first = PayloadId::reserve(changes.len());
-            for (index, change) in changes.iter().enumerate() {
-                if let Some(value) = change.row.as_ref().and_then(|row| row.value.as_ref()) {
-                    payloads.insert(first.plus(index), value);
-                }
-            }
-            for (index, change) in changes.iter().enumerate() {
-                let meta = Meta::new(change.row.as_ref(), first.plus(index));
-                self.rows.put(&change.key, meta, garbage);
-            }
-            self.horizon = first.plus(changes.len());
-        }
-
-        let reshaped = self.ownership != *ownership;
-        let rebuild = reshaped || self.rows.is_wasteful();
-        if rebuild {
-            self.rows = self.rows.rebuilt(|key| !reshaped || owns(key), &mut garbage.payloads);
-            self.ownership = ownership.clone();
-            garbage.records.clear();
-        }
-        Ok(rebuild)
-    }
-
-    fn release(self, payloads: &impl Payloads) {
-        self.rows.payloads().for_each(|id| payloads.remove(id));
-    }
+    /// Replaced views, oldest first, with the versions of rows that went out of date with them.
+    /// An entry waits for its own view and all earlier ones.
+    retired: VecDeque<(Weak<View>, Vec<Location>)>,
 }
 
 impl Writer {
     pub(super) fn new() -> (Self, View) {
-        let current = Replica::new();
-        let view = View::unloaded(current.rows.table().clone());
+        let current = Replica::new(Ownership::default());
+        let view = View::unloaded(&current);
         (Self { current, cursor: None, partial: None, retired: VecDeque::new() }, view)
     }
 
@@ -135,68 +80,68 @@ impl Writer {
         &mut self,
         mut delta: Delta,
         attempt: Attempt,
-        published: &ArcSwap<View>,
-        payloads: &impl Payloads,
+        outlets: &Outlets<'_, impl Payloads>,
     ) -> Result<bool, Error> {
-        let changes = std::mem::take(&mut delta.changes);
-        let mut pages = if delta.snapshot {
-            self.abandon(payloads);
-            Pages::Snapshot(Replica { ownership: delta.ownership.clone(), ..Replica::new() })
-        } else if let Some(partial) = self.partial.take() {
-            partial.pages
-        } else if self.cursor.is_some() {
-            Pages::Changes(Vec::new())
-        } else {
-            return Err(Error::Protocol("a pull without a cursor must get a snapshot"));
-        };
-
-        let mut garbage = Garbage::default();
-        match &mut pages {
-            Pages::Changes(earlier) if earlier.is_empty() => *earlier = changes,
-            Pages::Changes(earlier) => earlier.extend(changes),
-            Pages::Snapshot(replica) => {
-                if let Err(error) = replica.merge(changes, &delta.ownership, payloads, &mut garbage)
-                {
-                    std::mem::replace(replica, Replica::new()).release(payloads);
-                    return Err(error);
-                }
-                replica.rows.recycle(garbage.records.drain(..));
-                garbage.payloads.drain(..).for_each(|id| payloads.remove(id));
-            }
-        }
+        let pages = self.add_page(&mut delta, outlets.payloads)?;
         if let Some(resume) = delta.resume {
             self.partial = Some(Partial { attempt, cursor: delta.cursor, resume, pages });
             return Ok(false);
         }
 
-        let mut replaced = None;
-        match pages {
-            Pages::Snapshot(replica) => replaced = Some(self.replace(replica)),
-            Pages::Changes(changes) => {
-                if self.current.merge(changes, &delta.ownership, payloads, &mut garbage)? {
-                    self.forget_locations();
-                }
-            }
-        }
+        let (mut merged, old) = match pages {
+            Pages::Snapshot(new) => (None, Some(std::mem::replace(&mut self.current, *new))),
+            Pages::Changes(changes) => (Some(self.current.merge(changes, &delta.ownership)?), None),
+        };
         let mut evidence = attempt.evidence;
         if !attempt.confirm {
-            let Evidence { confirmed, confirmed_at, .. } = published.load().evidence;
+            let Evidence { confirmed, confirmed_at, .. } = outlets.view.load().evidence;
             evidence = Evidence { confirmed, confirmed_at, ..evidence };
         }
-        self.cursor = Some(delta.cursor);
-        let view = View {
-            table: self.current.rows.table().clone(),
-            horizon: self.current.horizon,
+        let view = Arc::new(View {
             evidence,
+            arrivals: merged.as_ref().map(|it| Arc::downgrade(&it.arrivals)).unwrap_or_default(),
             pending: delta.pending.into_iter().collect(),
-            cursor: self.cursor,
+            cursor: Some(delta.cursor),
             ownership: delta.ownership,
             batches: delta.batches,
-            rows: self.current.rows.len(),
-            row_bytes: self.current.rows.bytes(),
-        };
-        self.publish(view, garbage, replaced, published, payloads);
+            ..View::unloaded(&self.current)
+        });
+        self.publish(view.clone(), merged.as_mut().and_then(|it| it.replaced.take()), outlets);
+        // Should the store panic, the door stays shut and the next refresh is a snapshot.
+        self.cursor = None;
+        merged.into_iter().for_each(|merged| self.current.install(merged, outlets.payloads));
+        self.cursor = view.cursor;
+        outlets.door.open(&view);
+        old.into_iter().for_each(|old| old.release(outlets.payloads));
         Ok(true)
+    }
+
+    fn add_page(&mut self, delta: &mut Delta, payloads: &impl Payloads) -> Result<Pages, Error> {
+        let changes = std::mem::take(&mut delta.changes);
+        if delta.snapshot {
+            self.abandon(payloads);
+        }
+        let mut replica = match self.partial.take().map(|partial| partial.pages) {
+            Some(Pages::Snapshot(replica)) => replica,
+            Some(Pages::Changes(mut earlier)) => {
+                earlier.extend(changes);
+                return Ok(Pages::Changes(earlier));
+            }
+            None if delta.snapshot => Box::new(Replica::new(delta.ownership.clone())),
+            None if self.cursor.is_some() => return Ok(Pages::Changes(changes)),
+            None => return Err(Error::Protocol("a pull without a cursor must get a snapshot")),
+        };
+        match replica.merge(changes, &delta.ownership) {
+            Ok(mut merged) => {
+                replica.rows.recycle(merged.replaced.take().unwrap_or_default());
+                replica.install(merged, payloads);
+                Ok(Pages::Snapshot(replica))
+            }
+            Err(error) => {
+                replica.release(payloads);
+                Err(error)
+            }
+        }
     }
 
     /// Drops the pages of an unfinished refresh.
@@ -207,60 +152,36 @@ impl Writer {
     }
 
     /// Drops the published rows, so that the next refresh is a snapshot.
-    pub(super) fn unload(&mut self, published: &ArcSwap<View>, payloads: &impl Payloads) {
-        if self.cursor.take().is_some() {
-            let replaced = self.replace(Replica::new());
-            let view = View::unloaded(self.current.rows.table().clone());
-            self.publish(view, Garbage::default(), Some(replaced), published, payloads);
+    pub(super) fn unload(&mut self, outlets: &Outlets<'_, impl Payloads>) {
+        if outlets.view.load().cursor.is_some() {
+            self.cursor = None;
+            let old = std::mem::replace(&mut self.current, Replica::new(Ownership::default()));
+            self.publish(Arc::new(View::unloaded(&self.current)), None, outlets);
+            old.release(outlets.payloads);
         }
-        self.collect(payloads);
     }
 
-    fn replace(&mut self, replica: Replica) -> Replica {
-        self.forget_locations();
-        std::mem::replace(&mut self.current, replica)
-    }
-
-    fn forget_locations(&mut self) {
-        self.retired.iter_mut().for_each(|retired| retired.garbage.records = Vec::new());
-    }
-
-    fn publish(
+    /// `replaced` is `None` if the new view shares no records with earlier ones.
+    fn publish<S>(
         &mut self,
-        view: View,
-        garbage: Garbage,
-        replaced: Option<Replica>,
-        published: &ArcSwap<View>,
-        payloads: &impl Payloads,
+        view: Arc<View>,
+        replaced: Option<Vec<Location>>,
+        outlets: &Outlets<'_, S>,
     ) {
+        outlets.door.shut();
         // By the time `swap` returns, every reader of the old view is counted in its `Arc`.
-        let view = Arc::downgrade(&published.swap(Arc::new(view)));
-        match self.retired.back_mut() {
+        let old = Arc::downgrade(&outlets.view.swap(view));
+        match (replaced, self.retired.back_mut()) {
+            (None, _) => self.retired.clear(),
             // Keeps the queue as short as the list of slow readers.
-            Some(last) if view.strong_count() == 0 => {
-                last.garbage.records.extend(garbage.records);
-                last.garbage.payloads.extend(garbage.payloads);
-                last.replicas.extend(replaced);
-            }
-            _ => self.retired.push_back(Retired {
-                view,
-                garbage,
-                replicas: Vec::from_iter(replaced),
-            }),
+            (Some(replaced), Some((_, last))) if old.strong_count() == 0 => last.extend(replaced),
+            (Some(replaced), _) => self.retired.push_back((old, replaced)),
         }
-        self.collect(payloads);
-    }
-
-    /// Releases whatever no reader can reach any more.
-    pub(super) fn collect(&mut self, payloads: &impl Payloads) {
-        while let Some(retired) = self.retired.pop_front_if(|it| it.view.strong_count() == 0) {
+        while let Some((_, unreachable)) = self.retired.pop_front_if(|it| it.0.strong_count() == 0)
+        {
             // Pairs with the release by which each reader dropped its count of the view.
             fence(Ordering::Acquire);
-            self.current.rows.recycle(retired.garbage.records);
-            if !Rule::FreePayloads.is_removed() {
-                retired.garbage.payloads.into_iter().for_each(|id| payloads.remove(id));
-            }
-            retired.replicas.into_iter().for_each(|replica| replica.release(payloads));
+            self.current.rows.recycle(unreachable);
         }
     }
 }

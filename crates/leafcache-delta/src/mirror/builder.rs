@@ -77,6 +77,7 @@ impl<S: Payloads> Builder<S> {
             resolved: Default::default(),
             resolving: Default::default(),
             counters: Default::default(),
+            seats: Default::default(),
             next_idle_check: Default::default(),
         };
         Mirror { core: Arc::new(core), window: Duration::ZERO }

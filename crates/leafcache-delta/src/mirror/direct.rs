@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::Core;
 use super::router::Call;
-use crate::leaf::Claim;
+use crate::leaf::{Claim, View};
 use crate::rules::Rule;
 use crate::{Cursor, Error, Fault, Lookup, Payloads, Reply};
 
@@ -56,19 +56,13 @@ impl<S: Payloads> Core<S> {
         let routing = self.routing.load();
         let Some(routing) = &*routing else { return };
         let leaf = routing.leaf_of(key);
-        let view = leaf.view.load();
-        let same = view.version(key).matches(reply);
-        if !same && !Rule::CatchUpWithReplies.is_removed() {
+        let same = |view: &View| view.version(key).matches(reply);
+        if !same(&leaf.view.load()) && !Rule::CatchUpWithReplies.is_removed() {
             leaf.distrust();
         }
-        // Holding the view delays the removal of this id, so a refill cannot outlive its row.
-        if evicted
-            && (same || Rule::RefillOnlySameVersion.is_removed())
-            && !Rule::Refill.is_removed()
-            && let Some(id) = view.row(key).and_then(|row| row.payload())
-            && let Some(value) = self.value_of(reply)
+        if let Some(value) = self.value_of(reply).filter(|_| evicted && !Rule::Refill.is_removed())
         {
-            self.context.payloads.insert(id, value);
+            leaf.refill(key, value, |view| same(view) || Rule::RefillOnlySameVersion.is_removed());
         }
     }
 

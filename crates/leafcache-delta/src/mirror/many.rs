@@ -15,8 +15,9 @@ use super::router::{Call, Routing};
 use super::stats::Event;
 use crate::flight::Merging;
 use crate::leaf::{Demand, Leaf, Need, Version};
+use crate::payloads::Owned;
 use crate::rules::Rule;
-use crate::{Cursor, Error, Fault, Payloads, Reply};
+use crate::{Cursor, Error, Fault, Payloads};
 
 type Values<S> = Vec<Option<<S as Payloads>::Value>>;
 type Refreshes<S> = Vec<(Arc<Leaf<S>>, Need)>;
@@ -27,7 +28,8 @@ const CATCH_UP_ROUNDS: usize = 2;
 enum Survey<S: Payloads> {
     Unrouted,
     Stale(Refreshes<S>),
-    /// These leaves may lack their part of a batch that another shows.
+    /// These leaves may lack their part of a batch that another shows. With none, a refresh
+    /// replaced a payload before it could be read.
     Behind(Refreshes<S>),
     Read(Values<S>, Vec<Gap>),
 }
@@ -71,7 +73,7 @@ impl<S: Payloads> Core<S> {
     async fn try_refresh_all(self: &Arc<Self>, demand: Demand) -> Result<(), Fault> {
         loop {
             let routing = self.routing().await?;
-            let Some(routed) = routing.since() else { continue };
+            let Some(routed) = routing.directory.since() else { continue };
             let need = |leaf: &Arc<Leaf<S>>| {
                 leaf.need(&leaf.view.load(), demand, routed).map(|need| (leaf.clone(), need))
             };
@@ -79,7 +81,7 @@ impl<S: Payloads> Core<S> {
             if stale.is_empty() {
                 // A leaf that has split or lost slots has handed keys to one that may be unknown.
                 let covered = |(position, leaf): (usize, &Arc<Leaf<S>>)| {
-                    routing.routes.is_covered(position, &leaf.view.load().ownership)
+                    routing.directory.routes.is_covered(position, &leaf.view.load().ownership)
                 };
                 let complete = routing.leaves.iter().enumerate().all(covered);
                 return if complete { Ok(()) } else { Err(Fault::StaleRoute) };
@@ -116,7 +118,7 @@ impl<S: Payloads> Core<S> {
         }
         let replies = self.ask(&Vec::from_iter(keys.iter().map(|&key| (key, None)))).await?;
         self.counters.add(Event::Delegated, keys.len());
-        Ok(replies.iter().map(|reply| self.owned_value(reply)).collect())
+        Ok(replies.iter().map(|reply| self.take_from(reply, &mut Owned)).collect())
     }
 
     fn survey(
@@ -125,13 +127,15 @@ impl<S: Payloads> Core<S> {
         keys: &[&[u8]],
         demand: Demand,
     ) -> Result<Survey<S>, Fault> {
-        let positions: Vec<_> = keys.iter().map(|key| routing.routes.position(key)).collect();
+        self.take_seat(&routing.directory);
+        let positions: Vec<_> =
+            keys.iter().map(|key| routing.directory.routes.position(key)).collect();
         let mut distinct = positions.clone();
         distinct.sort_unstable();
         distinct.dedup();
         let leaves = distinct.iter().map(|&position| &routing.leaves[position]);
         let views: Vec<_> = leaves.map(|leaf| (leaf, leaf.view.load())).collect();
-        let Some(routed) = routing.since() else { return Ok(Survey::Unrouted) };
+        let Some(routed) = routing.directory.since() else { return Ok(Survey::Unrouted) };
 
         let stale = views.iter().filter_map(|&(leaf, ref view)| {
             leaf.need(view, demand, routed).map(|need| (leaf.clone(), need))
@@ -151,11 +155,14 @@ impl<S: Payloads> Core<S> {
         let mut values = Vec::with_capacity(keys.len());
         let mut gaps = Vec::new();
         for (index, (key, position)) in keys.iter().zip(positions).enumerate() {
-            let view = &views[distinct.partition_point(|&other| other < position)].1;
-            values.push(match self.judge(view, key, |id| self.context.payloads.get(id)) {
+            let (leaf, view) = &views[distinct.partition_point(|&other| other < position)];
+            values.push(match self.judge(view, key, &mut Owned) {
                 Verdict::Present(value) => Some(value),
                 Verdict::Absent => None,
                 Verdict::NotOwned => return Err(Fault::StaleRoute),
+                Verdict::Delegate(Some(_)) if leaf.has_left(view) => {
+                    return Ok(Survey::Behind(Vec::new()));
+                }
                 Verdict::Delegate(at) => {
                     gaps.push(Gap { index, at, version: view.version(key) });
                     None
@@ -179,17 +186,13 @@ impl<S: Payloads> Core<S> {
                 if !gap.version.matches(&reply) && !Rule::RereadMixedAnswers.is_removed() {
                     return Ok(None);
                 }
-                values[gap.index] = self.owned_value(&reply);
+                values[gap.index] = self.take_from(&reply, &mut Owned);
             }
             self.counters.add(Event::Delegated, gaps.len());
         }
         self.count(Event::Hit, hits);
         self.count(Event::Miss, keys.len() - gaps.len() - hits);
         Ok(Some(values))
-    }
-
-    pub(super) fn owned_value(&self, reply: &Reply) -> Option<S::Value> {
-        self.value_of(reply).map(|bytes| S::Value::from(bytes))
     }
 }
 

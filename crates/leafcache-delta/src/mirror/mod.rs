@@ -2,6 +2,7 @@
 
 mod builder;
 mod direct;
+mod express;
 mod many;
 mod point;
 mod router;
@@ -12,16 +13,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwapOption;
+use crossbeam_utils::CachePadded;
+use thread_local::ThreadLocal;
 
 pub use builder::Builder;
 pub use stats::Stats;
 
+use crate::clock::nanos;
 use crate::flight::{Flight, block_on};
 use crate::leaf::Context;
-use crate::rules::Rule;
-use crate::{Error, IntoPayloads, Lru, PayloadId, Payloads, Primary, Timestamp};
+use crate::payloads::{Lend, Owned, Presence, Take};
+use crate::{Error, IntoPayloads, Lru, Payloads, Primary, Timestamp};
 use builder::Settings;
-use point::{Detour, Found};
+use express::Seat;
+use point::Detour;
 use router::Routing;
 use stats::{Counters, Event};
 
@@ -56,6 +61,7 @@ struct Core<S: Payloads> {
     resolved: AtomicU64,
     resolving: Flight,
     counters: Counters,
+    seats: ThreadLocal<CachePadded<Seat>>,
     /// On the clock, in nanoseconds.
     next_idle_check: AtomicU64,
 }
@@ -83,22 +89,19 @@ impl<S: Payloads> Mirror<S> {
     /// The value of `key`, unless it is absent, deleted or expired.
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<S::Value>, Error> {
-        let key = key.as_ref();
-        let take = |id| self.payloads().get(id);
-        self.get_now(key, take).or_else(|detour| Ok(self.wait(key, detour, take)?.map(Self::own)))
+        match self.express(key.as_ref(), &mut Owned) {
+            None => self.read(key.as_ref(), &mut Owned, self.core.settings.optimistic_reads),
+            hit => Ok(hit),
+        }
     }
 
     /// [`Mirror::get`] for async tasks.
+    #[inline]
     pub async fn get_async(&self, key: impl AsRef<[u8]>) -> Result<Option<S::Value>, Error> {
-        let key = key.as_ref();
-        let take = |id| self.payloads().get(id);
-        let detour = match self.get_now(key, take) {
-            Ok(value) => return Ok(value),
-            Err(detour) => detour,
-        };
-        // Boxed so that the future of a hit stays small.
-        let later = Box::pin(self.core.read_later(key, self.window, detour, take));
-        Ok(later.await?.map(Self::own))
+        if let hit @ Some(_) = self.express(key.as_ref(), &mut Owned) {
+            return Ok(hit);
+        }
+        self.read_async(key.as_ref(), &mut Owned, self.core.settings.optimistic_reads).await
     }
 
     /// Lends the value of `key` to `read`, which may call back into the mirror.
@@ -108,18 +111,11 @@ impl<S: Payloads> Mirror<S> {
         key: impl AsRef<[u8]>,
         read: impl FnOnce(&[u8]) -> R,
     ) -> Result<Option<R>, Error> {
-        let key = key.as_ref();
-        let mut read = Some(read);
-        let mut lend = |bytes: &[u8]| read.take().map(|read| read(bytes));
-        let mut take = |id| self.payloads().get_with(id, &mut lend).flatten();
-        let detour = match self.get_now(key, &mut take) {
-            Ok(value) => return Ok(value),
-            Err(detour) => detour,
-        };
-        Ok(self.wait(key, detour, take)?.and_then(|found| match found {
-            Found::Resident(result) => Some(result),
-            Found::Fetched(bytes) => lend(&bytes),
-        }))
+        let lend = &mut Lend(Some(read));
+        match self.express(key.as_ref(), lend) {
+            None => self.read(key.as_ref(), lend, self.core.settings.optimistic_reads),
+            hit => Ok(hit),
+        }
     }
 
     /// The values of `keys`, in order. They show each atomic batch wholly or not at all.
@@ -132,6 +128,9 @@ impl<S: Payloads> Mirror<S> {
         &self,
         keys: &[K],
     ) -> Result<Vec<Option<S::Value>>, Error> {
+        if let Some(values) = self.core.express_many(keys, self.window) {
+            return Ok(values);
+        }
         let keys: Vec<&[u8]> = keys.iter().map(K::as_ref).collect();
         self.core.read_many(&keys, self.window).await
     }
@@ -139,23 +138,12 @@ impl<S: Payloads> Mirror<S> {
     /// Whether `key` has a value. The rows know, even if the value has been evicted.
     #[inline]
     pub fn exists(&self, key: impl AsRef<[u8]>) -> Result<bool, Error> {
-        let key = key.as_ref();
-        let take = |id| self.ignore_payload(id);
-        match self.core.read_now(key, self.window, take) {
-            Ok(found) => Ok(found.is_some()),
-            Err(detour) => Ok(self.wait(key, detour, take)?.is_some()),
-        }
+        Ok(self.read(key.as_ref(), &mut Presence, false)?.is_some())
     }
 
     /// [`Mirror::exists`] for async tasks.
     pub async fn exists_async(&self, key: impl AsRef<[u8]>) -> Result<bool, Error> {
-        let key = key.as_ref();
-        let take = |id| self.ignore_payload(id);
-        let detour = match self.core.read_now(key, self.window, take) {
-            Ok(found) => return Ok(found.is_some()),
-            Err(detour) => detour,
-        };
-        Ok(Box::pin(self.core.read_later(key, self.window, detour, take)).await?.is_some())
+        Ok(self.read_async(key.as_ref(), &mut Presence, false).await?.is_some())
     }
 
     /// The current value of `key` and its version, from the primary whatever the window.
@@ -172,7 +160,7 @@ impl<S: Payloads> Mirror<S> {
         key: impl AsRef<[u8]>,
     ) -> Result<Option<Versioned<S::Value>>, Error> {
         let reply = self.core.read_current(key.as_ref()).await?;
-        Ok(self.core.owned_value(&reply).zip(reply.row).map(|(value, row)| Versioned {
+        Ok(self.core.take_from(&reply, &mut Owned).zip(reply.row).map(|(value, row)| Versioned {
             value,
             timestamp: row.timestamp,
             expires: row.expires,
@@ -224,43 +212,51 @@ impl<S: Payloads> Mirror<S> {
         stats
     }
 
-    #[inline]
-    fn get_now<R>(
-        &self,
-        key: &[u8],
-        take: impl FnOnce(PayloadId) -> Option<R>,
-    ) -> Result<Option<R>, Detour<S>> {
+    #[inline(always)]
+    fn express<T: Take<S>>(&self, key: &[u8], take: &mut T) -> Option<T::Output> {
         if self.core.settings.optimistic_reads {
-            return Err(Detour::Optimistic);
+            return None;
         }
-        self.core.read_now(key, self.window, take)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn wait<R>(
-        &self,
-        key: &[u8],
-        detour: Detour<S>,
-        take: impl FnMut(PayloadId) -> Option<R>,
-    ) -> Result<Option<Found<R>>, Error> {
-        block_on(self.core.read_later(key, self.window, detour, take))
-    }
-
-    fn own(found: Found<S::Value>) -> S::Value {
-        match found {
-            Found::Resident(value) => value,
-            Found::Fetched(bytes) => S::Value::from(&bytes),
-        }
+        self.core.express(key, self.window, take)
     }
 
     #[inline]
-    fn ignore_payload(&self, id: PayloadId) -> Option<()> {
-        if Rule::ExistsFromRows.is_removed() {
-            self.payloads().get_with(id, |_| ())
+    fn read_now<T: Take<S>>(
+        &self,
+        key: &[u8],
+        take: &mut T,
+        optimistic: bool,
+    ) -> Result<Option<T::Output>, Detour<S>> {
+        if optimistic {
+            Err(Detour::Optimistic)
         } else {
-            Some(())
+            self.core.read_now(key, self.window, take)
         }
+    }
+
+    #[inline(never)]
+    fn read<T: Take<S>>(
+        &self,
+        key: &[u8],
+        take: &mut T,
+        optimistic: bool,
+    ) -> Result<Option<T::Output>, Error> {
+        self.read_now(key, take, optimistic)
+            .or_else(|detour| block_on(self.core.read_later(key, self.window, detour, take)))
+    }
+
+    async fn read_async<T: Take<S>>(
+        &self,
+        key: &[u8],
+        take: &mut T,
+        optimistic: bool,
+    ) -> Result<Option<T::Output>, Error> {
+        let detour = match self.read_now(key, take, optimistic) {
+            Ok(value) => return Ok(value),
+            Err(detour) => detour,
+        };
+        // Boxed so that the future of a hit stays small.
+        Box::pin(self.core.read_later(key, self.window, detour, take)).await
     }
 }
 
@@ -277,7 +273,6 @@ impl<S: Payloads> Core<S> {
 
     #[cold]
     fn drop_idle_if_due(&self) {
-        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         let (now, due) = (self.context.clock.elapsed(), self.next_idle_check.load(Relaxed));
         let next = nanos(now.saturating_add(self.settings.idle_after / 4));
         if nanos(now) >= due

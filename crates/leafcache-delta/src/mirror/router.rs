@@ -6,14 +6,20 @@ use std::time::Duration;
 
 use super::Core;
 use crate::flight::yield_now;
-use crate::leaf::{Demand, Leaf, Tick};
+use crate::leaf::{Demand, Door, Leaf, Tick};
 use crate::rules::Rule;
 use crate::{Error, Fault, Payloads, Routes};
 
 /// The routes in use, with a mirror for each leaf.
 pub(super) struct Routing<S: Payloads> {
-    pub routes: Routes,
+    pub directory: Arc<Directory>,
     pub leaves: Box<[Arc<Leaf<S>>]>,
+}
+
+/// The part of a routing that holds no rows.
+pub(super) struct Directory {
+    pub routes: Routes,
+    pub doors: Box<[Arc<Door>]>,
     /// When these routes took over; `NEVER` before that and once they are replaced.
     ///
     /// A key may come back to a leaf whose view is still inside its window, yet older than what
@@ -24,9 +30,11 @@ pub(super) struct Routing<S: Payloads> {
 impl<S: Payloads> Routing<S> {
     #[inline]
     pub(super) fn leaf_of(&self, key: &[u8]) -> &Arc<Leaf<S>> {
-        &self.leaves[self.routes.position(key)]
+        &self.leaves[self.directory.routes.position(key)]
     }
+}
 
+impl Directory {
     /// Call it after loading a view: that shows the routes were current when the view was.
     #[inline]
     pub(super) fn since(&self) -> Option<Tick> {
@@ -40,7 +48,7 @@ impl<S: Payloads> Core<S> {
     pub(super) async fn routing(self: &Arc<Self>) -> Result<Arc<Routing<S>>, Fault> {
         loop {
             match self.routing.load_full() {
-                Some(routing) if routing.since().is_some() => return Ok(routing),
+                Some(routing) if routing.directory.since().is_some() => return Ok(routing),
                 Some(_) => yield_now().await,
                 None => self.resolve(Tick(1)).await?,
             }
@@ -60,19 +68,20 @@ impl<S: Payloads> Core<S> {
         let asked = self.context.take_tick();
         let routes = self.context.primary.boxed_routes().await?;
         let old = self.routing.load_full();
-        if old.as_ref().is_none_or(|old| old.routes != routes) {
+        if old.as_ref().is_none_or(|old| old.directory.routes != routes) {
             let known = old.iter().flat_map(|old| &old.leaves);
             let known: foldhash::HashMap<_, _> = known.map(|leaf| (leaf.id, leaf)).collect();
             let leaves = routes.leaves().iter().map(|route| match known.get(&route.id) {
-                Some(&leaf) if leaf.gate == route.gate => leaf.clone(),
+                Some(&leaf) if leaf.door.gate == route.gate => leaf.clone(),
                 _ => Arc::new(Leaf::new(route, self.context.clone())),
             });
-            let new =
-                Arc::new(Routing { leaves: leaves.collect(), routes, since: Tick::NEVER.0.into() });
+            let leaves: Box<[_]> = leaves.collect();
+            let doors = leaves.iter().map(|leaf| leaf.door.clone()).collect();
+            let new = Arc::new(Directory { routes, doors, since: Tick::NEVER.0.into() });
             // In this order, whatever was read by the old routes is older than any view that the
             // new ones accept.
-            self.routing.store(Some(new.clone()));
-            old.iter().for_each(|old| old.since.store(Tick::NEVER.0, SeqCst));
+            self.routing.store(Some(Arc::new(Routing { directory: new.clone(), leaves })));
+            old.iter().for_each(|old| old.directory.since.store(Tick::NEVER.0, SeqCst));
             new.since.store(self.context.next_tick().0, SeqCst);
         }
         self.resolved.store(asked.0, SeqCst);

@@ -9,18 +9,11 @@ mod table;
 
 use std::sync::Arc;
 
-use record::{Location, MAX_KEY_BYTES};
-pub(crate) use record::{Meta, State};
-pub(crate) use table::Table;
+use record::MAX_KEY_BYTES;
+pub(crate) use record::{Location, Meta, State};
+pub(crate) use table::{Table, WARMED};
 
-use crate::{Error, PayloadId};
-
-/// What a change made obsolete, to be released after the readers from before it have left.
-#[derive(Default)]
-pub(crate) struct Garbage {
-    pub records: Vec<Location>,
-    pub payloads: Vec<PayloadId>,
-}
+use crate::Error;
 
 /// The writer's handle.
 pub(crate) struct Rows {
@@ -96,11 +89,12 @@ impl Rows {
         Ok(())
     }
 
-    /// Adds a version of `key`. Its id must be at or above every reader's horizon.
-    pub(crate) fn put(&mut self, key: &[u8], meta: Meta, garbage: &mut Garbage) {
+    /// Adds a version of `key`. Its serial must be at or above every reader's horizon. Returns the
+    /// version that it replaced.
+    pub(crate) fn put(&mut self, key: &[u8], meta: Meta) -> Option<Location> {
         let removal = meta.state == State::Removed;
-        if removal && self.table.find(key, meta.id).is_none() {
-            return;
+        if removal && self.table.find(key, meta.serial).is_none() {
+            return None;
         }
         if (self.keys + 1) * 5 > self.table.slots() * 3 {
             self.table = Arc::new(self.table.grown(slots_for(self.keys), self.table.chunks()));
@@ -118,14 +112,13 @@ impl Rows {
         }
         let Some((_, replaced)) = probe.newest else {
             self.keys += 1;
-            return;
+            return None;
         };
-        garbage.records.push(previous);
-        garbage.payloads.extend(replaced.meta().payload());
         if replaced.meta().state != State::Removed {
             self.rows -= 1;
             self.live_words -= replaced.words();
         }
+        Some(previous)
     }
 
     /// Makes the space of replaced versions available again.
@@ -143,31 +136,26 @@ impl Rows {
         self.placed_words - self.live_words > self.live_words / 4 + SLACK_WORDS
     }
 
-    /// A compact copy of the rows whose keys pass `keep`. The payloads of the others go to
-    /// `dropped`. Locations in `self` mean nothing in the copy.
-    pub(crate) fn rebuilt(
-        &self,
-        keep: impl Fn(&[u8]) -> bool,
-        dropped: &mut Vec<PayloadId>,
-    ) -> Self {
+    /// A compact copy of the rows whose keys pass `keep`. Locations in `self` mean nothing in it.
+    pub(crate) fn rebuilt(&self, keep: impl Fn(&[u8]) -> bool) -> Self {
         let mut copy = Self::with_capacity(self.rows);
-        let mut key = Vec::new();
-        for record in self.table.records() {
-            record.copy_key(&mut key);
-            if keep(&key) {
-                copy.put(&key, record.meta(), &mut Garbage::default());
-            } else {
-                dropped.extend(record.meta().payload());
+        self.for_each(|key, meta| {
+            if keep(key) {
+                copy.put(key, meta);
             }
-        }
+        });
         if copy.rows < self.rows {
             copy.table = Arc::new(copy.table.grown(slots_for(copy.keys), copy.table.chunks()));
         }
         copy
     }
 
-    pub(crate) fn payloads(&self) -> impl Iterator<Item = PayloadId> {
-        self.table.records().filter_map(|record| record.meta().payload())
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&[u8], Meta)) {
+        let mut key = Vec::new();
+        for record in self.table.records().filter(|record| record.meta().state != State::Removed) {
+            record.copy_key(&mut key);
+            visit(&key, record.meta());
+        }
     }
 
     fn allocate(&mut self, words: usize) -> Location {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! word 0   key length (28 bits) | expires, migrated (1 each) | state (2) | previous version (32)
-//! word 1   payload id, which also orders versions
+//! word 1   serial
 //! word 2   timestamp
 //! then     the key, padded with zeros to a whole word
 //! last     the expiry, if there is one
@@ -14,7 +14,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::clock::unix_nanos;
-use crate::{PayloadId, Row, Timestamp};
+use crate::payloads::Serial;
+use crate::{Row, Tag, Timestamp};
 
 pub(crate) const MAX_KEY_BYTES: usize = (1 << 28) - 1;
 const HEADER_WORDS: usize = 3;
@@ -60,7 +61,7 @@ pub(crate) enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Meta {
     pub state: State,
-    pub id: PayloadId,
+    pub serial: Serial,
     pub timestamp: Timestamp,
     /// In nanoseconds since 1970.
     pub expires: Option<u64>,
@@ -68,22 +69,23 @@ pub(crate) struct Meta {
 }
 
 impl Meta {
-    pub(crate) fn new(row: Option<&Row>, id: PayloadId) -> Self {
+    pub(crate) fn new(row: Option<&Row>, serial: Serial) -> Self {
         Self {
             state: match row {
                 Some(Row { value: Some(_), .. }) => State::Value,
                 Some(_) => State::Tombstone,
                 None => State::Removed,
             },
-            id,
+            serial,
             timestamp: row.map(|row| row.timestamp).unwrap_or_default(),
             expires: row.and_then(|row| row.expires).map(unix_nanos),
             migrated: row.is_some_and(|row| row.migrated),
         }
     }
 
-    pub(crate) fn payload(&self) -> Option<PayloadId> {
-        (self.state == State::Value).then_some(self.id)
+    #[inline]
+    pub(crate) fn tag(&self) -> Tag {
+        Tag { serial: self.serial, expires: self.expires }
     }
 
     /// The size of this row's record.
@@ -104,7 +106,7 @@ impl Record<'_> {
             | (meta.state as u64) << STATE_SHIFT
             | u64::from(previous.0);
         let whole = key.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes));
-        let words = [header, meta.id.0, meta.timestamp.0].into_iter();
+        let words = [header, meta.serial.0, meta.timestamp.0].into_iter();
         let words = words.chain(whole).chain(tail(key)).chain(meta.expires);
         words.enumerate().for_each(|(index, word)| self.0[index].store(word, Relaxed));
     }
@@ -139,8 +141,8 @@ impl Record<'_> {
     }
 
     #[inline]
-    pub(super) fn id(self) -> PayloadId {
-        PayloadId(self.word(1))
+    pub(super) fn serial(self) -> Serial {
+        Serial(self.word(1))
     }
 
     #[inline]
@@ -157,7 +159,7 @@ impl Record<'_> {
                 1 => State::Tombstone,
                 _ => State::Removed,
             },
-            id: self.id(),
+            serial: self.serial(),
             timestamp: Timestamp(self.word(2)),
             expires: (header & EXPIRES != 0)
                 .then(|| self.word(HEADER_WORDS + self.key_bytes().div_ceil(8))),

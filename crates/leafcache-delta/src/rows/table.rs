@@ -1,12 +1,17 @@
 //! The part of the rows that readers share with the writer: an index over chunks of records.
 
 use std::hash::{BuildHasher, Hasher};
+use std::hint::black_box;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 
+use arrayvec::ArrayVec;
+
 use super::record::{Location, Meta, Record, State};
-use crate::PayloadId;
+use crate::payloads::Serial;
+
+pub(crate) const WARMED: usize = 32;
 
 /// Linear probing over slots of `hash (32 bits, odd) | location (32)`, zero when vacant. A slot
 /// names the newest version of its key and is never vacated. At least one is always vacant.
@@ -48,9 +53,9 @@ impl Table {
 
     /// The row of `key` for a reader who sees only versions below `horizon`.
     #[inline]
-    pub(crate) fn find(&self, key: &[u8], horizon: PayloadId) -> Option<Meta> {
+    pub(crate) fn find(&self, key: &[u8], horizon: Serial) -> Option<Meta> {
         let (_, mut record) = self.probe(key).newest?;
-        while record.id() >= horizon {
+        while record.serial() >= horizon {
             record = self.record(record.previous()?);
         }
         Some(record.meta()).filter(|meta| meta.state != State::Removed)
@@ -58,9 +63,7 @@ impl Table {
 
     #[inline]
     pub(super) fn probe(&self, key: &[u8]) -> Probe<'_> {
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(key);
-        let hash = hasher.finish() as u32 | 1;
+        let hash = self.hash(key);
         let mut slot = self.home(hash);
         loop {
             // Pairs with the release in `link`, which follows the writing of the record.
@@ -76,6 +79,26 @@ impl Table {
             }
             slot = self.after(slot);
         }
+    }
+
+    /// Loads what probes for the first [`WARMED`] of `keys` will need, so that the cache misses
+    /// overlap. For the writer only.
+    pub(crate) fn warm<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        let hashes: ArrayVec<_, WARMED> = keys.take(WARMED).map(|key| self.hash(key)).collect();
+        let entry = |&hash: &u32| self.slots[self.home(hash)].load(Relaxed);
+        let entries: ArrayVec<_, WARMED> = hashes.iter().map(entry).collect();
+        for (hash, entry) in hashes.into_iter().zip(entries) {
+            if (entry >> 32) as u32 == hash {
+                black_box(self.record(Location(entry as u32)).serial());
+            }
+        }
+    }
+
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u32 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key);
+        hasher.finish() as u32 | 1
     }
 
     pub(super) fn link(&self, probe: &Probe<'_>, location: Location) {

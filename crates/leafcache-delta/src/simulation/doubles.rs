@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use crate::flight::yield_now;
-use crate::{Clock, PayloadId, Payloads};
+use crate::{Clock, Payloads, Tag};
 
 #[derive(Clone, Default)]
 pub(super) struct ManualClock(Arc<Mutex<Duration>>);
@@ -40,24 +40,23 @@ impl Clock for ManualClock {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct OpenStore(pub Arc<Mutex<BTreeMap<PayloadId, Vec<u8>>>>);
+pub(super) struct OpenStore(pub Arc<Mutex<BTreeMap<Vec<u8>, Vec<u8>>>>);
 
 impl Payloads for OpenStore {
     type Value = Vec<u8>;
 
-    fn get(&self, id: PayloadId) -> Option<Vec<u8>> {
-        self.0.lock().get(&id).cloned()
+    fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R> {
+        let stored = self.0.lock().get(name)?.clone();
+        Tag::split_from(&stored).and_then(|(tag, bytes)| read(tag, bytes))
     }
 
-    fn get_with<R>(&self, id: PayloadId, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.get(id).map(|bytes| read(&bytes))
+    fn insert(&self, name: &[u8], tag: Tag, bytes: &[u8]) {
+        let mut stored = bytes.to_vec();
+        tag.append_to(&mut stored);
+        self.0.lock().insert(name.to_vec(), stored);
     }
 
-    fn insert(&self, id: PayloadId, bytes: &[u8]) {
-        self.0.lock().insert(id, bytes.to_vec());
-    }
-
-    fn remove(&self, id: PayloadId) {
-        self.0.lock().remove(&id);
+    fn remove(&self, name: &[u8]) {
+        self.0.lock().remove(name);
     }
 }

@@ -1,4 +1,5 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -100,4 +101,63 @@ fn the_futures_can_be_sent_to_other_threads() {
         sent(mirror.get_many_async(&["key"])).unwrap(),
         [sent(mirror.get_async("key")).unwrap()]
     );
+}
+
+/// A store that stops before each insert to let a test look at the mirror.
+struct Interrupted {
+    store: Lru,
+    interrupt: Arc<OnceLock<Box<dyn Fn() + Send + Sync>>>,
+}
+
+impl Payloads for Interrupted {
+    type Value = Arc<[u8]>;
+
+    fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R> {
+        self.store.get_with(name, read)
+    }
+
+    fn insert(&self, name: &[u8], tag: Tag, bytes: &[u8]) {
+        self.interrupt.get().inspect(|interrupt| interrupt());
+        self.store.insert(name, tag, bytes);
+    }
+
+    fn remove(&self, name: &[u8]) {
+        self.store.remove(name);
+    }
+}
+
+/// A warm mirror, inside its window, that has yet to hear that all of `KEYS` are now "new".
+fn about_to_merge(interrupt: fn(&Mirror<Interrupted>)) -> (Link, Mirror<Interrupted>) {
+    let (link, slot) = (Link::new(Embedded::new(), Some(Gate::Remote)), Arc::default());
+    let payloads = Interrupted { store: Lru::unbounded(), interrupt: Arc::clone(&slot) };
+    let mirror = Mirror::new(link.clone(), payloads).within(Duration::MAX);
+    link.store.prepare(KEYS.map(|key| (key, Some("old")))).commit();
+    assert_eq!(text(mirror.get("a").unwrap()), some("old"));
+    link.store.prepare(KEYS.map(|key| (key, Some("new")))).commit();
+    let observer = mirror.clone();
+    slot.get_or_init(|| Box::new(move || interrupt(&observer)));
+    (link, mirror)
+}
+
+fn assert_all_new(mirror: &Mirror<Interrupted>) {
+    let singly = KEYS.map(|key| mirror.get(key).unwrap());
+    for value in singly.into_iter().chain(mirror.get_many(&KEYS).unwrap()) {
+        assert_eq!(text(value), some("new"));
+    }
+}
+
+#[test]
+fn a_delta_is_read_whole_and_locally_while_its_payloads_are_being_stored() {
+    let (link, mirror) = about_to_merge(assert_all_new);
+    mirror.refresh().unwrap();
+    assert_eq!((mirror.stats().hits, link.line().reads.len()), (1 + 6 * 12, 0));
+}
+
+#[test]
+fn a_store_that_panics_leaves_no_old_payload_in_use() {
+    static ARMED: AtomicBool = AtomicBool::new(true);
+    let (_, mirror) = about_to_merge(|_| assert!(!ARMED.swap(false, SeqCst), "on purpose"));
+    assert!(matches!(mirror.refresh(), Err(Error::Protocol(_))));
+    mirror.refresh().unwrap();
+    assert_all_new(&mirror);
 }
