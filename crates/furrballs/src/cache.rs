@@ -115,6 +115,11 @@ impl Cache {
         self.engine.get_many(self.home_store(), self.space, keys, read);
     }
 
+    /// Starts to load what calls on the first 32 of `keys` will need. This is not an access.
+    pub(crate) fn prefetch(&self, keys: &[&[u8]]) {
+        self.engine.prefetch(self.home_store(), self.space, keys);
+    }
+
     /// Whether a key is present. This is not an access: it changes no score, deadline or statistic.
     #[inline]
     pub fn contains_key(&self, key: impl AsRef<[u8]>) -> bool {

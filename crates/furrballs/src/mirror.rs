@@ -37,9 +37,14 @@ impl Payloads for CachePayloads {
 
     #[inline(always)]
     fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R> {
-        self.0.get_with(name, |stored| {
-            Tag::split_from(stored).and_then(|(tag, bytes)| read(tag, bytes))
-        })?
+        self.0.get_with(
+            name,
+            #[inline(always)]
+            |stored| {
+                let (tag, bytes) = Tag::split_from(stored)?;
+                read(tag, bytes)
+            },
+        )?
     }
 
     #[inline]
@@ -49,6 +54,10 @@ impl Payloads for CachePayloads {
                 read(position, tag, bytes);
             }
         });
+    }
+
+    fn prefetch(&self, names: &[&[u8]]) {
+        self.0.prefetch(names);
     }
 
     fn insert(&self, name: &[u8], tag: Tag, bytes: &[u8]) {

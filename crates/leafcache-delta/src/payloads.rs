@@ -17,9 +17,13 @@ pub trait Payloads: Send + Sync + 'static {
     fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R>;
 
     /// A resident payload whose tag passes `accept`. Override it if that needs no copy.
-    #[inline]
+    #[inline(always)]
     fn get(&self, name: &[u8], accept: impl FnOnce(Tag) -> bool) -> Option<Self::Value> {
-        self.get_with(name, |tag, bytes| accept(tag).then(|| bytes.into()))
+        self.get_with(
+            name,
+            #[inline(always)]
+            |tag, bytes| if accept(tag) { Some(bytes.into()) } else { None },
+        )
     }
 
     /// Calls `read` with the position of each resident payload, in order. Override it if a batch
@@ -31,6 +35,11 @@ pub trait Payloads: Send + Sync + 'static {
                 Some(())
             });
         }
+    }
+
+    /// A hint that these names are about to be inserted or removed. It is not a use of them.
+    fn prefetch(&self, names: &[&[u8]]) {
+        let _ = names;
     }
 
     /// Offers a payload in place of any earlier one.
@@ -110,8 +119,6 @@ impl Serial {
 pub(crate) struct Scope(pub u64);
 
 impl Scope {
-    pub(crate) const BYTES: usize = 8;
-
     pub(crate) fn new() -> Self {
         Self(Serial::reserve(1).0)
     }
@@ -123,6 +130,29 @@ impl Scope {
         let scope = self.0.to_le_bytes();
         let fits = short.try_extend_from_slice(&scope).and(short.try_extend_from_slice(key));
         with(if fits.is_ok() { &short } else { long.insert([&scope, key].concat()) })
+    }
+}
+
+/// The names of several payloads, in one buffer.
+pub(crate) struct Names {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Names {
+    pub(crate) fn with_capacity(names: usize) -> Self {
+        Self { bytes: Vec::with_capacity(32 * names), ends: Vec::with_capacity(names) }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, scope: Scope, key: &[u8]) {
+        scope.name(key, |name| self.bytes.extend_from_slice(name));
+        self.ends.push(self.bytes.len());
+    }
+
+    pub(crate) fn list(&self) -> Vec<&[u8]> {
+        let mut start = 0;
+        self.ends.iter().map(|&end| &self.bytes[std::mem::replace(&mut start, end)..end]).collect()
     }
 }
 

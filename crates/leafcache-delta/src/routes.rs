@@ -162,7 +162,7 @@ impl Routes {
     }
 
     /// The place in [`Self::leaves`] of the leaf that holds `key`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn position(&self, key: &[u8]) -> usize {
         let (first, end) = match self.shard_of_slot.as_slice() {
             [] => (0, self.leaves.len() as u32),
@@ -177,6 +177,11 @@ impl Routes {
         if self.prefixes[last] < prefix {
             return last;
         }
+        self.position_by_whole_keys(key, first, last)
+    }
+
+    #[inline(never)]
+    fn position_by_whole_keys(&self, key: &[u8], first: usize, last: usize) -> usize {
         first + self.leaves[first + 1..=last].partition_point(|leaf| leaf.start[..] <= *key)
     }
 }

@@ -198,28 +198,40 @@ impl Engine {
         keys: &[K],
         mut read: impl FnMut(usize, &[u8]),
     ) {
-        let Store { index, pool, .. } = home;
         for (batch, keys) in keys.chunks(BATCH).enumerate() {
-            let mut hashed = [Key { bytes: &[], hash: 0, space }; BATCH];
-            let hashed = &mut hashed[..keys.len()];
-            for (hashed, key) in hashed.iter_mut().zip(keys) {
-                *hashed = self.hasher.key(key.as_ref(), space);
-                index.prefetch(hashed.hash);
-            }
-            for key in &*hashed {
-                match index.glance(key.hash) {
-                    Glance::Maybe(candidate) => {
-                        // Two lines, since a small entry usually straddles one boundary.
-                        let words = pool.words(candidate.location());
-                        words.first().into_iter().chain(words.get(8)).for_each(racy::prefetch);
-                    }
-                    _ => self.prefetch_elsewhere(home.owner, key.hash),
-                }
-            }
-            for (position, &key) in hashed.iter().enumerate() {
+            for (position, &key) in
+                self.prefetch(home, space, keys)[..keys.len()].iter().enumerate()
+            {
                 self.get(home, key, |bytes| read(batch * BATCH + position, bytes));
             }
         }
+    }
+
+    /// Hashes up to `BATCH` keys, and starts to load their buckets and then their entries.
+    #[inline(always)]
+    pub fn prefetch<'k, K: AsRef<[u8]>>(
+        &self,
+        home: &Store,
+        space: Space,
+        keys: &'k [K],
+    ) -> [Key<'k>; BATCH] {
+        let Store { index, pool, .. } = home;
+        let mut hashed = [Key { bytes: &[], hash: 0, space }; BATCH];
+        for (hashed, key) in hashed.iter_mut().zip(keys) {
+            *hashed = self.hasher.key(key.as_ref(), space);
+            index.prefetch(hashed.hash);
+        }
+        for key in hashed.iter().take(keys.len()) {
+            match index.glance(key.hash) {
+                Glance::Maybe(candidate) => {
+                    // Two lines, since a small entry usually straddles one boundary.
+                    let words = pool.words(candidate.location());
+                    words.first().into_iter().chain(words.get(8)).for_each(racy::prefetch);
+                }
+                _ => self.prefetch_elsewhere(home.owner, key.hash),
+            }
+        }
+        hashed
     }
 
     /// What `inspect` makes of a live entry's header and times. It may also be run on garbage, and

@@ -151,7 +151,10 @@ impl Primary for Embedded {
     async fn delta(&self, leaf: LeafId, pull: Pull) -> Result<Delta, Fault> {
         let state = self.0.read();
         let leaf = state.leaf(leaf)?;
-        let mut delta = leaf.log.delta(&pull, |key| leaf.rows.get(key).cloned());
+        // Finding all the rows before cloning any lets the cache misses overlap.
+        let mut delta = leaf.log.delta(&pull, |_| None);
+        let rows: Vec<_> = delta.changes.iter().map(|change| leaf.rows.get(&change.key)).collect();
+        delta.changes.iter_mut().zip(rows).for_each(|(change, row)| change.row = row.cloned());
         let here =
             |key: &&Bytes| std::ptr::eq(state.tree.leaf_of(state.tree.shard_of(key), key), leaf);
         delta.pending = state.in_flight.keys().filter(here).cloned().collect();

@@ -98,12 +98,8 @@ impl Door {
         window: Duration,
         clock: &dyn Clock,
     ) -> Option<Staleness> {
-        let within = || {
-            let age = nanos(clock.elapsed()).saturating_sub(evidence.confirmed_at);
-            age < nanos(window) || Rule::WindowGate.is_removed()
-        };
         if evidence.confirmed.0 < self.floor.load(SeqCst)
-            || !(self.is_local() || (!window.is_zero() && within()))
+            || !(self.is_local() || is_within(evidence.confirmed_at, window, clock))
         {
             return Some(Staleness::Unconfirmed);
         }
@@ -148,4 +144,10 @@ impl Door {
     pub(super) fn take_used(&self) -> bool {
         self.used.swap(false, Relaxed)
     }
+}
+
+#[inline(never)]
+fn is_within(confirmed_at: u64, window: Duration, clock: &dyn Clock) -> bool {
+    let age = || nanos(clock.elapsed()).saturating_sub(confirmed_at);
+    !window.is_zero() && (age() < nanos(window) || Rule::WindowGate.is_removed())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::payloads::{Scope, Serial};
+use crate::payloads::{Names, Scope, Serial};
 use crate::rows::{Location, Meta, Rows, WARMED};
 use crate::rules::Rule;
 use crate::{Change, Error, Ownership, Payloads};
@@ -87,14 +87,19 @@ impl Replica {
     /// Brings the payloads into line with the rows.
     pub(super) fn install(&self, merged: Merged, payloads: &impl Payloads) {
         let Arrivals { first, changes } = &*merged.arrivals;
-        for (index, Change { key, row }) in changes.iter().enumerate() {
-            // A migrated row is never served, so it needs no payload.
-            let value = row.as_ref().filter(|row| !row.migrated).and_then(|row| row.value.as_ref());
-            let tag = Meta::new(row.as_ref(), first.plus(index)).tag();
-            self.scope.name(key, |name| match value {
-                Some(value) => payloads.insert(name, tag, value),
-                None => payloads.remove(name),
-            });
+        for (batch, changes) in changes.chunks(WARMED).enumerate() {
+            let mut names = Names::with_capacity(changes.len());
+            changes.iter().for_each(|change| names.push(self.scope, &change.key));
+            let names = names.list();
+            payloads.prefetch(&names);
+            for (index, (Change { row, .. }, name)) in changes.iter().zip(names).enumerate() {
+                let tag = Meta::new(row.as_ref(), first.plus(batch * WARMED + index)).tag();
+                // A migrated row is never served, so it needs no payload.
+                match row.as_ref().filter(|row| !row.migrated).and_then(|row| row.value.as_ref()) {
+                    Some(value) => payloads.insert(name, tag, value),
+                    None => payloads.remove(name),
+                }
+            }
         }
         if let Some(rows) = merged.unpruned {
             self.remove_payloads(&rows, |key| !self.keeps(key), payloads);

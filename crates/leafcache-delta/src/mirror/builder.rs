@@ -76,7 +76,7 @@ impl<S: Payloads> Builder<S> {
             routing: Default::default(),
             resolved: Default::default(),
             resolving: Default::default(),
-            counters: Default::default(),
+            counts: Default::default(),
             seats: Default::default(),
             next_idle_check: Default::default(),
         };

@@ -117,7 +117,7 @@ impl<S: Payloads> Core<S> {
             }
         }
         let replies = self.ask(&Vec::from_iter(keys.iter().map(|&key| (key, None)))).await?;
-        self.counters.add(Event::Delegated, keys.len());
+        self.count(Event::Delegated, keys.len());
         Ok(replies.iter().map(|reply| self.take_from(reply, &mut Owned)).collect())
     }
 
@@ -188,7 +188,7 @@ impl<S: Payloads> Core<S> {
                 }
                 values[gap.index] = self.take_from(&reply, &mut Owned);
             }
-            self.counters.add(Event::Delegated, gaps.len());
+            self.count(Event::Delegated, gaps.len());
         }
         self.count(Event::Hit, hits);
         self.count(Event::Miss, keys.len() - gaps.len() - hits);

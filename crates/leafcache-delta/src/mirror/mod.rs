@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwapOption;
-use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
 pub use builder::Builder;
@@ -28,7 +28,7 @@ use builder::Settings;
 use express::Seat;
 use point::Detour;
 use router::Routing;
-use stats::{Counters, Event};
+use stats::{Counts, Event};
 
 /// A read-through mirror of a [`Primary`]. Clones share one mirror.
 ///
@@ -60,8 +60,9 @@ struct Core<S: Payloads> {
     /// The tick at which the current routes were last asked for.
     resolved: AtomicU64,
     resolving: Flight,
-    counters: Counters,
-    seats: ThreadLocal<CachePadded<Seat>>,
+    seats: ThreadLocal<Seat>,
+    /// Those of every seat.
+    counts: Mutex<Vec<Arc<Counts>>>,
     /// On the clock, in nanoseconds.
     next_idle_check: AtomicU64,
 }
@@ -87,7 +88,7 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// The value of `key`, unless it is absent, deleted or expired.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<S::Value>, Error> {
         match self.express(key.as_ref(), &mut Owned) {
             None => self.read(key.as_ref(), &mut Owned, self.core.settings.optimistic_reads),
@@ -193,11 +194,12 @@ impl<S: Payloads> Mirror<S> {
 
     /// Counts and sizes.
     pub fn stats(&self) -> Stats {
-        let Core { context, counters, routing, .. } = &*self.core;
+        let Core { context, counts, routing, .. } = &*self.core;
+        let total = |event| counts.lock().iter().map(|counts| counts.get(event)).sum();
         let mut stats = Stats {
-            hits: counters.total(Event::Hit),
-            misses: counters.total(Event::Miss),
-            delegated: counters.total(Event::Delegated),
+            hits: total(Event::Hit),
+            misses: total(Event::Miss),
+            delegated: total(Event::Delegated),
             refreshes: context.refreshes.load(Relaxed),
             snapshots: context.snapshots.load(Relaxed),
             ..Stats::default()
@@ -260,17 +262,7 @@ impl<S: Payloads> Mirror<S> {
     }
 }
 
-/// A thread reads the clock for the sake of idle leaves once in this many hits, or misses.
-const IDLE_CHECK_INTERVAL: u64 = 256;
-
 impl<S: Payloads> Core<S> {
-    #[inline]
-    fn count(&self, event: Event, count: usize) {
-        if self.counters.add(event, count) % IDLE_CHECK_INTERVAL < count as u64 {
-            self.drop_idle_if_due();
-        }
-    }
-
     #[cold]
     fn drop_idle_if_due(&self) {
         let (now, due) = (self.context.clock.elapsed(), self.next_idle_check.load(Relaxed));

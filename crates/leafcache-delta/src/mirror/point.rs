@@ -123,8 +123,8 @@ impl<S: Payloads> Core<S> {
                 Detour::NotOwned => Err(Fault::StaleRoute),
                 Detour::Delegate(at) => match self.ask_one(key, at).await {
                     Ok(reply) => {
-                        self.counters.add(Event::Delegated, 1);
-                        self.counters.add(Event::Miss, at.is_some().into());
+                        self.count(Event::Delegated, 1);
+                        self.count(Event::Miss, at.is_some().into());
                         return Ok(self.take_from(&reply, take));
                     }
                     Err(fault) => Err(fault),

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
-use thread_local::ThreadLocal;
 
 /// What a mirror has done and what it holds, over all its handles.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,20 +33,21 @@ pub(super) enum Event {
     Delegated,
 }
 
+/// One thread's counts. Only that thread adds to them.
 #[derive(Default)]
-pub(super) struct Counters(ThreadLocal<CachePadded<[AtomicU64; 3]>>);
+pub(super) struct Counts(CachePadded<[AtomicU64; 3]>);
 
-impl Counters {
-    /// Returns the calling thread's new count.
-    #[inline]
+impl Counts {
+    /// Returns the new count.
+    #[inline(always)]
     pub(super) fn add(&self, event: Event, count: usize) -> u64 {
-        let counter = &self.0.get_or_default()[event as usize];
-        let sum = counter.load(Relaxed) + count as u64;
-        counter.store(sum, Relaxed);
+        let sum = self.get(event) + count as u64;
+        self.0[event as usize].store(sum, Relaxed);
         sum
     }
 
-    pub(super) fn total(&self, event: Event) -> u64 {
-        self.0.iter().map(|counters| counters[event as usize].load(Relaxed)).sum()
+    #[inline(always)]
+    pub(super) fn get(&self, event: Event) -> u64 {
+        self.0[event as usize].load(Relaxed)
     }
 }

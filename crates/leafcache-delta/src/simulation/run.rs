@@ -121,7 +121,7 @@ impl Run {
                 let chosen = self.random.u8(..3);
                 let payloads = self.clients[client].mirror.payloads();
                 payloads.0.lock().retain(|name, _| {
-                    name[Scope::BYTES..].last().map_or(0, |&it| it % 3) != chosen
+                    name[size_of::<Scope>()..].last().map_or(0, |&it| it % 3) != chosen
                 });
             }
             (93..100, _) => self.world.clock.advance(Duration::from_millis(self.random.u64(1..12))),
