@@ -37,8 +37,10 @@ impl Payloads for CachePayloads {
 
     #[inline(always)]
     fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R> {
-        self.0.get_with(
-            name,
+        // Not through `Cache::get_with`, which the compiler declines to inline here.
+        self.0.engine.get(
+            self.0.home_store(),
+            self.0.key(name),
             #[inline(always)]
             |stored| {
                 let (tag, bytes) = Tag::split_from(stored)?;

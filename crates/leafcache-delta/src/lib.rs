@@ -23,15 +23,16 @@
 //!
 //! A read refreshes first, unless a [`Gate`] shows that it need not: an unchanged counter, for a
 //! leaf in this process, or a window that the caller chose, for a remote one. Readers who need a
-//! refresh share one. Readers who do not, take an immutable view of the leaf and wait for nobody.
+//! refresh share one. Readers who do not wait for nobody: a hit is one look-up of the value, and
+//! any other read goes by an immutable view of the leaf's rows.
 //!
 //! Values live apart from rows, in [`Payloads`], which may evict any of them at any time. Rows
 //! are never evicted, as the cursor has moved past them and the leaf would not send them again.
 //! A read that finds a row without its value asks the primary, as does a read of a key that the
 //! leaf alone can decide: one in an atomic batch in flight, or one that arrived by migration.
 //!
-//! Nothing runs in the background. What may lag is the release of memory: replaced rows and values
-//! go at the first refresh after their last reader has left.
+//! Nothing runs in the background. What may lag is the release of memory: replaced rows go at
+//! the first refresh after their last reader has left.
 
 mod clock;
 pub mod conformance;

@@ -118,8 +118,13 @@ impl Payloads for Lru {
     }
 
     #[inline]
-    fn get(&self, name: &[u8], accept: impl FnOnce(Tag) -> bool) -> Option<Arc<[u8]>> {
-        self.using(name, |resident| accept(resident.tag).then(|| resident.bytes.clone()))
+    fn get_into(
+        &self,
+        name: &[u8],
+        accept: impl FnOnce(Tag) -> bool,
+        slot: &mut Option<Arc<[u8]>>,
+    ) {
+        *slot = self.using(name, |resident| accept(resident.tag).then(|| resident.bytes.clone()));
     }
 
     fn insert(&self, name: &[u8], tag: Tag, bytes: &[u8]) {

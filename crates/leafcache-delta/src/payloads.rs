@@ -16,14 +16,25 @@ pub trait Payloads: Send + Sync + 'static {
     /// What `read` makes of a resident payload. `read` may call back into the store.
     fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R>;
 
-    /// A resident payload whose tag passes `accept`. Override it if that needs no copy.
+    /// Puts a resident payload whose tag passes `accept` into `slot`. Override it if that needs no
+    /// copy. It is not returned, as a value that keeps its bytes inline would be copied each time.
     #[inline(always)]
-    fn get(&self, name: &[u8], accept: impl FnOnce(Tag) -> bool) -> Option<Self::Value> {
+    fn get_into(
+        &self,
+        name: &[u8],
+        accept: impl FnOnce(Tag) -> bool,
+        slot: &mut Option<Self::Value>,
+    ) {
         self.get_with(
             name,
             #[inline(always)]
-            |tag, bytes| if accept(tag) { Some(bytes.into()) } else { None },
-        )
+            |tag, bytes| {
+                if accept(tag) {
+                    *slot = Some(bytes.into());
+                }
+                Some(())
+            },
+        );
     }
 
     /// Calls `read` with the position of each resident payload, in order. Override it if a batch
@@ -190,11 +201,31 @@ impl<S: Payloads> Take<S> for Owned {
         name: &[u8],
         accept: impl FnOnce(Tag) -> bool,
     ) -> Option<S::Value> {
-        store.get(name, accept)
+        let mut slot = None;
+        store.get_into(name, accept, &mut slot);
+        slot
     }
 
     fn bytes(&mut self, bytes: &[u8]) -> Option<S::Value> {
         Some(bytes.into())
+    }
+}
+
+/// Takes an owned value, leaving it in the caller's place.
+pub(crate) struct Fill<'a, V>(pub &'a mut Option<V>);
+
+impl<S: Payloads> Take<S> for Fill<'_, S::Value> {
+    type Output = ();
+
+    #[inline(always)]
+    fn stored(&mut self, store: &S, name: &[u8], accept: impl FnOnce(Tag) -> bool) -> Option<()> {
+        store.get_into(name, accept, self.0);
+        self.0.as_ref().map(drop)
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) -> Option<()> {
+        *self.0 = Some(bytes.into());
+        Some(())
     }
 }
 

@@ -173,7 +173,13 @@ impl Routes {
             return first;
         }
         let prefix = prefix(key);
-        let last = first + self.prefixes[first + 1..end].partition_point(|&start| start <= prefix);
+        let (later, passed) = (&self.prefixes[first + 1..end], |start: &u128| *start <= prefix);
+        // Counting a few has no branch to mispredict.
+        let last = first
+            + match later.len() {
+                ..=16 => later.iter().map(|start| usize::from(passed(start))).sum(),
+                _ => later.partition_point(passed),
+            };
         if self.prefixes[last] < prefix {
             return last;
         }

@@ -22,7 +22,7 @@ pub use stats::Stats;
 use crate::clock::nanos;
 use crate::flight::{Flight, block_on};
 use crate::leaf::Context;
-use crate::payloads::{Lend, Owned, Presence, Take};
+use crate::payloads::{Fill, Lend, Owned, Presence, Take};
 use crate::{Error, IntoPayloads, Lru, Payloads, Primary, Timestamp};
 use builder::Settings;
 use express::Seat;
@@ -90,17 +90,22 @@ impl<S: Payloads> Mirror<S> {
     /// The value of `key`, unless it is absent, deleted or expired.
     #[inline(always)]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<S::Value>, Error> {
-        match self.express(key.as_ref(), &mut Owned) {
-            None => self.read(key.as_ref(), &mut Owned, self.core.settings.optimistic_reads),
-            hit => Ok(hit),
+        let (key, mut value) = (key.as_ref(), None);
+        if self.express(key, &mut Fill(&mut value)).is_none() {
+            self.read(key, &mut Fill(&mut value), self.core.settings.optimistic_reads)?;
         }
+        Ok(value)
     }
 
     /// [`Mirror::get`] for async tasks.
     #[inline]
     pub async fn get_async(&self, key: impl AsRef<[u8]>) -> Result<Option<S::Value>, Error> {
-        if let hit @ Some(_) = self.express(key.as_ref(), &mut Owned) {
-            return Ok(hit);
+        {
+            // In a block, so that it is not kept in the future.
+            let mut value = None;
+            if self.express(key.as_ref(), &mut Fill(&mut value)).is_some() {
+                return Ok(value);
+            }
         }
         self.read_async(key.as_ref(), &mut Owned, self.core.settings.optimistic_reads).await
     }
