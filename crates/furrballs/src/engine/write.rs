@@ -52,6 +52,8 @@ struct Staged {
 pub(super) enum Attempt {
     Declined,
     Written,
+    /// Written over an entry of the same size, which to an exact policy is only a hit.
+    Rewritten,
     /// Written, and the lane's upkeep is due: its node, debt and count of appends.
     WrittenOwing(Owner, usize, usize),
     /// It must be staged on this node, with this queue and score if they are decided.
@@ -197,6 +199,10 @@ impl Engine {
         let result = loop {
             let next = match attempt {
                 Attempt::Declined => break Ok(false),
+                Attempt::Rewritten => {
+                    self.exact.iter().for_each(|exact| exact.note_hit(write.key.hash));
+                    break Ok(true);
+                }
                 Attempt::Written | Attempt::WrittenOwing(..) => {
                     if let Attempt::WrittenOwing(owner, debt, appends) = attempt {
                         self.upkeep(owner, debt, appends, &mut removals);
@@ -282,9 +288,10 @@ impl Engine {
         {
             self.note_write(key);
             self.note_departure(owner, &entry, cause, removals);
+            let same_size = entry.header.bytes() == header.bytes();
             self.overwrite(write, owner, location, &mut entry);
             locked.slot.set_score(rescored(&locked.slot).bits());
-            return Attempt::Written;
+            return if same_size { Attempt::Rewritten } else { Attempt::Written };
         }
         if locked.slot.reserve().is_err() {
             return Attempt::NeedsBucket(owner);
