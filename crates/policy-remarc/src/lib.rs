@@ -78,7 +78,8 @@
 //!
 //! **Spare space goes to the main queue.** While the cache first fills, and whenever probation is
 //! large although nothing comes back, new keys skip it. They then stay for a long lap, which is
-//! the only way to get a hit from a loop too long for the ghosts to see.
+//! the only way to get a hit from a loop too long for the ghosts to see. If sweeps keep nothing
+//! and the arriving entries are larger than the residents, it is no loop, and the queue is drained.
 //!
 //! **Locality is another axis.** Whether an entry stays is decided as above. Where it stays is the
 //! caller's [`Swept::wanted_elsewhere`], which turns a keep into a [`Verdict::Migrate`].
