@@ -32,7 +32,8 @@ impl Engine {
             queues.dirtiest(floor).map(|page| (page, Task::Compact))
         };
         // Nearly free, and it keeps the cache's footprint small and warm.
-        let cheap = compact(Dirt::MOSTLY).or_else(|| self.due(queues));
+        let cheap =
+            compact(Dirt::MOSTLY).or_else(|| effort.may_search().then(|| self.due(queues))?);
         if cheap.is_some() || !(effort.urgent || self.is_pressed()) {
             return cheap;
         }

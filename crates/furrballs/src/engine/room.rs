@@ -17,6 +17,8 @@ const ALLOWANCE: usize = 1 << 20;
 /// Writers sweep this many bytes for each that they append, so sweeps outrun them unless they keep
 /// more than three quarters.
 const PACE: usize = 4;
+/// A call looks for expired entries in this many bytes for each that it needs.
+const SEARCH: usize = 32;
 
 /// What one call has done to make room, and how far it may go.
 #[derive(Debug, Default)]
@@ -42,6 +44,11 @@ pub struct Effort {
 }
 
 impl Effort {
+    /// Without a limit, one expired entry on each page would have one call walk the whole cache.
+    pub fn may_search(&self) -> bool {
+        self.examined < ALLOWANCE + SEARCH * self.needed
+    }
+
     /// Without a limit, a cache in which everything is warm would be copied whole.
     pub fn may_keep(&self) -> bool {
         self.kept < ALLOWANCE + PACE * self.needed
@@ -163,6 +170,7 @@ impl Engine {
         removals: &mut Removals,
     ) -> Option<Finished> {
         let mut nodes = None;
+        sweeper.iter_mut().for_each(|job| self.reconsider(job));
         while sweeper.is_some() {
             if let Some(Finished(more)) = self.slice(sweeper, effort, removals) {
                 *nodes.get_or_insert(0) |= more;

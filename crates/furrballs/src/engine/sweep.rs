@@ -87,6 +87,13 @@ impl Engine {
         }
     }
 
+    /// Stops an eviction that an earlier call left unfinished, if the cache is no longer full.
+    pub(super) fn reconsider(&self, job: &mut Job) {
+        if matches!(job.task, Task::Evict) && job.offset > 0 && !self.is_full(&self.queues()) {
+            job.task = Task::Compact;
+        }
+    }
+
     /// Does one slice of a sweeper's job, if it has one. When that ends, another may take its place.
     pub(super) fn slice(
         &self,

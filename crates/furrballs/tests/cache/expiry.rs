@@ -233,3 +233,21 @@ fn the_real_clock_is_exact_near_a_deadline() {
         }
     }
 }
+
+#[test]
+fn one_insert_does_not_walk_the_whole_cache_for_expired_entries() {
+    let clock = ManualClock::new();
+    let cache = Cache::builder(16 * MIB).clock(clock.clone()).build().unwrap();
+    let mut ids = 0u64..;
+    for id in ids.by_ref().take(20_000) {
+        let ttl = if id.is_multiple_of(40) { SECOND } else { Duration::MAX };
+        cache.insert_with_ttl(key(id), [0; 1000], ttl).unwrap();
+    }
+    clock.advance(SECOND);
+    let mortal = (cache.len() - cache.iter().count()) as u64;
+    for id in ids.take(100) {
+        let before = cache.stats().expirations;
+        cache.insert(key(id), [0; 60 * KIB]).unwrap();
+        assert!(cache.stats().expirations - before < mortal / 2);
+    }
+}

@@ -43,6 +43,18 @@ fn a_cache_fills_each_capacity_that_it_is_given() {
 }
 
 #[test]
+fn shrinking_evicts_nothing_that_still_fits() {
+    for cache in caches(16 * MIB) {
+        flood(&cache, 0);
+        cache.retain(|key, _| id_of(key).is_multiple_of(8));
+        let len = cache.len();
+        cache.resize(4 * MIB).unwrap();
+        assert_within_bound(&cache);
+        assert_eq!(cache.len(), len);
+    }
+}
+
+#[test]
 fn shrinking_keeps_the_entries_that_are_read() {
     for cache in caches(8 * MIB) {
         (0..10_000).for_each(|id| cache.insert(key(id), [0; 400]).unwrap());
