@@ -73,6 +73,27 @@ impl Engine {
         }
     }
 
+    /// A hit on a plain value of `len` bytes, a constant up to eight. It stays in a register, and no
+    /// line beyond its entry is loaded. `None` counts as nothing, and calls for [`get`](Self::get).
+    #[inline(always)]
+    pub fn get_word(&self, home: &Store, key: Key, len: usize) -> Option<[u8; 8]> {
+        if self.reads_carefully.load(Relaxed) {
+            return None;
+        }
+        let Glance::Maybe(candidate) = home.index.glance(key.hash) else { return None };
+        let entry = Plain::<0>::of(home.pool.window(candidate.location())?, &key)?;
+        let word = entry.load_word(len).filter(|_| candidate.is_current())?;
+        self.note_access(&candidate, key.hash);
+        home.counters.add(Counter::LocalHits, 1);
+        Some(word)
+    }
+
+    /// Whether one look shows that no entry has this hash. False proves nothing.
+    #[inline(always)]
+    pub fn is_plainly_absent(&self, home: &Store, hash: u64) -> bool {
+        self.numa.is_none() && matches!(home.index.glance(hash), Glance::Absent)
+    }
+
     #[cold]
     #[inline(never)]
     fn copy_carefully<'b>(

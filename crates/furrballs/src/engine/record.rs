@@ -245,6 +245,12 @@ impl<'a, const TIMES: usize> Plain<'a, TIMES> {
         racy::load_blocks(self.value, self.header.short_len(), buffer)
     }
 
+    /// The value's first word, if the value is `len` bytes long.
+    #[inline(always)]
+    pub fn load_word(self, len: usize) -> Option<[u8; WORD]> {
+        (self.header.short_len() == len).then(|| self.value[0].load(Relaxed).to_ne_bytes())
+    }
+
     /// Whether a small value has the same length as this one, so that no account changes.
     #[inline(always)]
     pub fn is_as_long_as(self, value: &[u8]) -> bool {

@@ -168,6 +168,13 @@ impl Engine {
         self.finish(&write, attempt, condition, removals)
     }
 
+    /// Starts to load what the insert of a new key will need.
+    #[inline(always)]
+    pub fn prefetch_insert(&self, home: &Store, hash: u64) {
+        home.index.prefetch_for_write(hash);
+        self.prefetch_ghost(hash);
+    }
+
     #[inline(always)]
     pub(super) fn prefetch_ghost(&self, hash: u64) {
         if let Some(ghost) = Remarc::ghost_line(self.ghosts.as_slice(), hash) {

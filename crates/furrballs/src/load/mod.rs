@@ -5,13 +5,16 @@ mod nesting;
 mod table;
 mod turn;
 
-use std::convert::Infallible;
+use std::convert::{Infallible, identity};
 use std::future::poll_fn;
+use std::ops::ControlFlow;
 use std::pin::pin;
 
+use self::flight::Waiter;
 use self::nesting::Runner;
 pub(crate) use self::table::Loads;
-use self::turn::{Request, Turn};
+use self::turn::{Load, Request, Turn};
+use crate::engine::Key;
 use crate::{Cache, Value};
 
 impl Cache {
@@ -53,9 +56,22 @@ impl Cache {
         load: impl FnOnce() -> Result<V, E>,
     ) -> Result<Value, E> {
         let request = Request { cache: self, key: self.key(key.as_ref()), runner: Runner::Thread };
-        if let Some(value) = request.hit() {
-            return Ok(value);
+        match request.hit() {
+            Some(value) => Ok(value),
+            None => self.load_blocking(request.key.bytes, request.key.hash, load),
         }
+    }
+
+    /// Out of line, and given the key in parts, to keep the code of a hit short.
+    #[inline(never)]
+    fn load_blocking<V: AsRef<[u8]>, E>(
+        &self,
+        bytes: &[u8],
+        hash: u64,
+        load: impl FnOnce() -> Result<V, E>,
+    ) -> Result<Value, E> {
+        let key = Key { bytes, hash, space: self.space };
+        let request = Request { cache: self, key, runner: Runner::Thread };
         let mut turn = request.first_turn();
         loop {
             match turn {
@@ -77,13 +93,13 @@ impl Cache {
     ///
     /// Blocking and async callers share loads. A blocked thread could be the one that the load needs,
     /// so it takes over after a second, or at once if the load began on that thread.
-    pub async fn get_or_insert_async<V: AsRef<[u8]>>(
+    #[inline]
+    pub fn get_or_insert_async<V: AsRef<[u8]>>(
         &self,
         key: impl AsRef<[u8]>,
         load: impl Future<Output = V>,
-    ) -> Value {
-        let Ok(value) = self.load_async(key, load, Ok::<_, Infallible>).await;
-        value
+    ) -> impl Future<Output = Value> {
+        self.load_async(key, load, Ok::<_, Infallible>, |Ok(value)| value)
     }
 
     /// As [`get_or_insert_async`](Self::get_or_insert_async), for a loader that can fail.
@@ -97,35 +113,46 @@ impl Cache {
         key: impl AsRef<[u8]>,
         load: impl Future<Output = Result<V, E>>,
     ) -> impl Future<Output = Result<Value, E>> {
-        self.load_async(key, load, |result| result)
+        self.load_async(key, load, identity, identity)
     }
 
-    /// `convert` spares callers from wrapping `load` in another future, which would double its size.
-    pub(crate) async fn load_async<T, V: AsRef<[u8]>, E>(
+    /// `convert` and `deliver` spare callers from wrapping `load` or this in another future, each of
+    /// which would hold another copy of `load`.
+    #[inline]
+    pub(crate) async fn load_async<T, V: AsRef<[u8]>, E, R>(
         &self,
         key: impl AsRef<[u8]>,
         load: impl Future<Output = T>,
         convert: impl FnOnce(T) -> Result<V, E>,
-    ) -> Result<Value, E> {
+        deliver: impl FnOnce(Result<Value, E>) -> R,
+    ) -> R {
         let request = Request { cache: self, key: self.key(key.as_ref()), runner: Runner::Task };
         if let Some(value) = request.hit() {
-            return Ok(value);
+            return deliver(Ok(value));
         }
-        let mut turn = request.first_turn();
-        loop {
-            match turn {
-                Turn::Done(value) => return Ok(value),
-                Turn::Load(duty) => {
-                    let (id, mut load) = (duty.id, pin!(load));
-                    let output =
-                        poll_fn(|context| id.enclose(|| load.as_mut().poll(context))).await;
-                    return duty.finish(id.enclose(|| convert(output)));
-                }
-                Turn::Wait(mut waiter) => {
-                    let woken = poll_fn(|context| waiter.poll(context)).await;
-                    turn = request.turn_after(waiter, woken);
-                }
-            }
+        let duty = match request.first_turn() {
+            Turn::Load(duty) => duty,
+            Turn::Done(value) => return deliver(Ok(value)),
+            // Boxed, to keep the future of a call that does not wait small.
+            Turn::Wait(waiter) => match Box::pin(wait(request, waiter)).await {
+                ControlFlow::Continue(duty) => duty,
+                ControlFlow::Break(value) => return deliver(Ok(value)),
+            },
+        };
+        let (id, mut load) = (duty.id, pin!(load));
+        let output = poll_fn(|context| id.enclose(|| load.as_mut().poll(context))).await;
+        deliver(duty.finish(id.enclose(|| convert(output))))
+    }
+}
+
+/// Waits until there is a value, or the duty to load one.
+async fn wait(request: Request<'_>, mut waiter: Waiter) -> ControlFlow<Value, Load<'_>> {
+    loop {
+        let woken = poll_fn(|context| waiter.poll(context)).await;
+        match request.turn_after(waiter, woken) {
+            Turn::Done(value) => return ControlFlow::Break(value),
+            Turn::Load(duty) => return ControlFlow::Continue(duty),
+            Turn::Wait(next) => waiter = next,
         }
     }
 }

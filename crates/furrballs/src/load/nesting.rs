@@ -54,6 +54,11 @@ impl LoadId {
         Self(NonZeroU64::new(serial() << 1 | runner as u64).expect("serials are not zero"))
     }
 
+    #[inline]
+    pub fn bits(self) -> u64 {
+        self.0.get()
+    }
+
     pub fn runner(self) -> Runner {
         if self.0.get() & 1 == Runner::Task as u64 { Runner::Task } else { Runner::Thread }
     }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use spin::mutex::SpinMutex;
 
@@ -32,6 +32,8 @@ pub struct Loads {
 struct Shard {
     /// Whether `state` holds anything, so that writers can pass without locking it.
     occupied: AtomicBool,
+    /// The bits of the first attached load, or zero, so that it too need not lock `state`.
+    first: AtomicU64,
     /// A leaf lock: it is taken under keys' locks.
     state: SpinMutex<State>,
 }
@@ -86,6 +88,7 @@ impl Shard {
         state.crowd.take_if(|crowd| crowd.attached.is_empty() && crowd.flights.is_empty());
         let occupied = state.crowd.is_some() || state.attached.iter().any(Option::is_some);
         self.occupied.store(occupied, Relaxed);
+        self.first.store(state.attached[0].map_or(0, |load| load.1.bits()), Relaxed);
         result
     }
 }
@@ -134,9 +137,12 @@ impl Loads {
         })
     }
 
+    /// The caller holds the key's lock, which orders this after every write that detached the load.
     #[inline]
     pub(super) fn is_attached(&self, hash: u64, load: LoadId) -> bool {
-        wait(|| self.shard(hash).state.try_lock()).attached(hash) == Some(load)
+        let shard = self.shard(hash);
+        shard.first.load(Relaxed) == load.bits()
+            || shard.with(|state| state.attached(hash)) == Some(load)
     }
 
     /// Detaches one load, and no later one of its key.
@@ -151,7 +157,9 @@ impl Loads {
     /// Forgets a load, and gives its flight if anyone has joined it.
     #[inline]
     pub(super) fn end(&self, hash: u64, load: LoadId) -> Option<Arc<Flight>> {
-        self.shard(hash).with(|state| {
+        // Usually its own write has detached it. Had anyone joined, the flight would still be here.
+        let shard = Some(self.shard(hash)).filter(|shard| shard.occupied.load(Relaxed))?;
+        shard.with(|state| {
             if state.attached(hash) == Some(load) {
                 state.detach(hash);
             }

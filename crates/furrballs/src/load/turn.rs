@@ -20,17 +20,26 @@ pub enum Turn<'a> {
     Wait(Waiter),
 }
 
+impl Cache {
+    #[inline(never)]
+    fn get_unless_due(&self, key: &[u8]) -> Option<Value> {
+        let request = Request { cache: self, key: self.key(key), runner: Runner::Thread };
+        self.get(key).filter(|_| request.is_fresh() == Some(true))
+    }
+}
+
 impl<'a> Request<'a> {
     /// The key's value, unless it has to be loaded or refreshed.
     #[inline(always)]
-    pub fn hit(&self) -> Option<Value> {
+    pub fn hit(self) -> Option<Value> {
         let engine = &self.cache.engine;
-        let is_due = engine.refresh_ahead.is_some() && self.is_fresh() == Some(false);
-        engine.get(self.cache.home_store(), self.key, |bytes| (!is_due).then(|| bytes.into()))?
+        if engine.refresh_ahead.is_some() {
+            return self.cache.get_unless_due(self.key.bytes);
+        }
+        engine.get(self.cache.home_store(), self.key, |bytes| Value::from(bytes))
     }
 
     /// Whether the key is present and not due for a refresh, or `None` if it is absent.
-    #[inline]
     fn is_fresh(&self) -> Option<bool> {
         let engine = &self.cache.engine;
         let limit = engine.peek(self.cache.home(), self.key, |entry| entry.limit())?;
@@ -48,10 +57,13 @@ impl<'a> Request<'a> {
     #[inline(always)]
     pub fn first_turn(self) -> Turn<'a> {
         let (loads, id) = (&self.cache.engine.loads, LoadId::new(self.runner));
+        let home = self.cache.home_store();
+        self.cache.engine.prefetch_insert(home, self.key.hash);
         loop {
             let Err(other) = loads.begin(self.key.hash, id) else {
                 self.cache.engine.await_writer(self.cache.home(), &self.key);
-                let fresh = self.is_fresh();
+                let is_absent = self.cache.engine.is_plainly_absent(home, self.key.hash);
+                let fresh = if is_absent { None } else { self.is_fresh() };
                 let load = Load { request: self, id, is_refresh: fresh.is_some() };
                 return match fresh.filter(|&fresh| fresh).and_then(|_| self.current()) {
                     Some(value) => Turn::Done(value),

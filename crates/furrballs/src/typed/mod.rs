@@ -66,9 +66,18 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// A key's value.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: &K::Borrowed) -> Result<Option<V::Owned>, Error> {
-        self.cache.get_with(encode::<K>(key)?, decode::<V>).transpose()
+        let (cache, key) = (&self.cache, encode::<K>(key)?);
+        let (home, key) = (cache.home_store(), cache.key(key.as_ref()));
+        // A value that is small in memory is probably a number, and as small when encoded.
+        let len = size_of::<V::Owned>();
+        if len <= size_of::<u64>()
+            && let Some(word) = cache.engine.get_word(home, key, len)
+        {
+            return decode::<V>(&word[..len]).map(Some);
+        }
+        cache.engine.get(home, key, V::decode).transpose().map_err(Error::Codec)
     }
 
     /// Whether a key is present.
@@ -84,7 +93,7 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     /// Stores a value. If it cannot be encoded, the older value is removed.
     #[inline]
     pub fn insert(&self, key: &K::Borrowed, value: &V::Borrowed) -> Result<(), Error> {
-        self.write(key, value, |key, value| self.cache.insert(key, value))
+        self.write(key, value, None)
     }
 
     /// As [`insert`](Self::insert), for an entry that expires after `ttl`.
@@ -95,19 +104,20 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
         value: &V::Borrowed,
         ttl: Duration,
     ) -> Result<(), Error> {
-        self.write(key, value, |key, value| self.cache.insert_with_ttl(key, value, ttl))
+        self.write(key, value, Some(&ttl))
     }
 
-    #[inline(always)]
+    /// Each pair of types gets its own copy of the write, which then knows any fixed lengths.
     fn write(
         &self,
         key: &K::Borrowed,
         value: &V::Borrowed,
-        insert: impl FnOnce(&[u8], &[u8]) -> Result<(), Error>,
+        ttl: Option<&Duration>,
     ) -> Result<(), Error> {
         let key = encode::<K>(key)?;
         let value = encode::<V>(value).inspect_err(|_| _ = self.cache.remove(&key))?;
-        insert(key.as_ref(), value.as_ref())
+        let (home, key) = (self.cache.home_store(), self.cache.key(key.as_ref()));
+        self.cache.engine.insert_if(home, key, value.as_ref(), ttl, |_| true).map(drop)
     }
 
     /// Stores a value unless the key is present, and says whether it did.
@@ -162,7 +172,7 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
         load: impl Future<Output = V::Owned>,
     ) -> Result<V::Owned, Error> {
         let key = Value::from(encode::<K>(key)?.as_ref());
-        decode::<V>(&self.cache.load_async(key, load, encode_owned::<V>).await?)
+        self.cache.load_async(key, load, encode_owned::<V>, |value| decode::<V>(&value?)).await
     }
 
     /// As [`get_or_insert_async`](Self::get_or_insert_async), for a loader that can fail.
@@ -174,7 +184,7 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
         // A copy, since a codec's own bytes need not be `Send`.
         let key = Value::from(encode::<K>(key)?.as_ref());
         let convert = |loaded: Result<_, E>| Ok::<_, E>(encode_owned::<V>(loaded?)?);
-        Ok(decode::<V>(&self.cache.load_async(key, load, convert).await?)?)
+        self.cache.load_async(key, load, convert, |value| Ok(decode::<V>(&value?)?)).await
     }
 
     /// Goes through the entries, with an error in place of each that cannot be decoded.
