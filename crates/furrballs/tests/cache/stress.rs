@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use furrballs::Cache;
+use furrballs::{Cache, Topology};
 
 use crate::support::*;
 
@@ -102,5 +102,17 @@ fn eviction_shows_no_stale_or_foreign_value() {
             stress.run(&cache);
             assert!(cache.stats().evictions > 0);
         }
+    }
+}
+
+#[test]
+fn two_nodes_keep_the_promises_while_keys_move_between_them() {
+    for (keys, lossy) in [(16, false), (20_000, true)] {
+        let cache = Cache::builder(MIB).topology(Topology::simulated(2)).build().unwrap();
+        Stress { keys, max_len: 200, ops: 60_000, lossy, ballast: 0 }.run(&cache);
+        let stats = cache.stats();
+        assert!(
+            stats.remote_hits > 0 && if lossy { stats.evictions } else { stats.migrations } > 0
+        );
     }
 }
