@@ -111,9 +111,11 @@ fn threads_read_their_writes_through_a_small_cache_on_simulated_nodes() {
 fn a_removal_listener_may_read_the_mirror_whose_refresh_evicted_its_entry() {
     let (slot, reads) = (Arc::new(OnceLock::<Mirror>::new()), Arc::new(AtomicU32::new(0)));
     let listener = {
-        let (slot, reads) = (slot.clone(), reads.clone());
+        // Weak, because the mirror holds the cache, which holds the listener.
+        let (slot, reads) = (Arc::downgrade(&slot), reads.clone());
         move |_: &[u8], _: &[u8], _| {
-            let Some(mirror) = slot.get() else { return };
+            let slot = slot.upgrade();
+            let Some(mirror) = slot.as_ref().and_then(|slot| slot.get()) else { return };
             let key = 7_u32.to_le_bytes();
             let values = [mirror.get(key).unwrap(), mirror.get_many(&[key]).unwrap().remove(0)];
             assert!(values.iter().all(|found| found.as_deref() == Some(&value(7, 400)[..])));
