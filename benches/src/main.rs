@@ -1,5 +1,7 @@
 //! Benchmarks and trace replay. `cargo xtask bench` and `cargo xtask sim` run this program.
 
+#[cfg(all(feature = "etcd", unix))]
+mod etcd;
 mod mirror;
 mod numa;
 mod ours;
@@ -37,6 +39,9 @@ enum OtherBench {
     /// Measures the mirror: hits, hits beside a writer, and refreshes
     Mirror(mirror::Options),
     Numa(numa::Options),
+    /// Measures a mirror of etcd beside etcd's client
+    #[cfg(all(feature = "etcd", unix))]
+    Etcd(etcd::Options),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +56,8 @@ fn run() -> Result<()> {
         Command::Bench { options, other: None } => bench::run(&options, &contenders),
         Command::Bench { other: Some(OtherBench::Mirror(options)), .. } => mirror::run(&options),
         Command::Bench { other: Some(OtherBench::Numa(options)), .. } => numa::run(&options),
+        #[cfg(all(feature = "etcd", unix))]
+        Command::Bench { other: Some(OtherBench::Etcd(options)), .. } => etcd::run(&options),
         Command::Sim(options) => sim::run(&options, &policies::all(&contenders)),
     }
 }

@@ -17,11 +17,13 @@ Usage: cargo xtask COMMAND
                                   is skipped, or fails under --no-skip or when it was named.
   test --list                     List the suites and what each lacks here.
   bench [ARGS...]                 Compare speed and memory with other caches.
+  bench etcd [ARGS...]            Compare a mirror with etcd's client. It needs etcd and protoc.
   sim [ARGS...]                   Compare hit ratios on traces.
   guest MACHINE PROGRAM [ARGS...] Run a program on a multi-node Linux under QEMU. MACHINE is
                                   four-node, or odd: node 2 has no memory and node 3 no CPUs.
 
 Settings:
+  FURRBALLS_ETCD          The full path of an etcd server, or several, separated as in PATH.
   FURRBALLS_FIXTURES      A folder that holds traces/ and topologies/.
   FURRBALLS_GUEST_KERNEL  The guest's x86-64 kernel. The default is one from /boot.";
 
@@ -35,10 +37,14 @@ fn main() -> ExitCode {
 fn run(mut args: Arguments) -> Result<ExitCode> {
     match args.subcommand()?.as_deref() {
         Some(command @ ("bench" | "sim")) => {
+            let args = args.finish();
+            let etcd = args.first().is_some_and(|first| first == "etcd");
             // The folder stays the caller's, so that relative paths among the arguments hold.
             let status = Command::new(workspace::CARGO)
-                .args(["run", "--release", "--package", "furrballs-bench", "--", command])
-                .args(args.finish())
+                .args(["run", "--release", "--package", "furrballs-bench"])
+                .args(etcd.then_some("--features=etcd"))
+                .args(["--", command])
+                .args(args)
                 .status()?;
             Ok(status.code().map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
         }

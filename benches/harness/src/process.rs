@@ -6,6 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
+/// The variables for a run whose memory is measured. Neither freed memory nor the rest of one of the
+/// allocator's huge pages is a cache's doing.
+pub const THRIFTY: &[(&str, &str)] = &[("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")];
+
 /// Runs this program again with `arguments` and `variables`, and reads what it prints as JSON.
 pub fn run_self<T: DeserializeOwned>(arguments: &[&str], variables: &[(&str, &str)]) -> Result<T> {
     let mut command = Command::new(std::env::current_exe()?);

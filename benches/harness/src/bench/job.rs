@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Workload, growth, shift, steady};
 use crate::figures::Figures;
-use crate::process::{give_up_after, run_self};
+use crate::process::{THRIFTY, give_up_after, run_self};
 
 /// What a run measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,9 +35,7 @@ pub(crate) struct Job {
 impl Job {
     /// Runs in a process of its own. `None` means that the cache cannot do this job.
     pub fn spawn(&self) -> Result<Option<Figures>> {
-        // Neither freed memory nor the rest of one of the allocator's huge pages is a cache's doing.
-        let thrift = [("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")];
-        let variables: &[_] = if self.weighs() { &thrift } else { &[] };
+        let variables = if self.weighs() { THRIFTY } else { &[] };
         run_self(&["bench", "--job", &serde_json::to_string(self)?], variables)
     }
 
