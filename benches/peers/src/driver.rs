@@ -38,7 +38,7 @@ pub struct Contender {
 pub trait Driver: Send + Sync {
     /// Serves up to [`Client::BATCH`] requests and counts their reads and hits in `client`.
     fn serve(&self, call: Call, requests: &[Request], client: &mut Client);
-    /// Reads a key, inserts it and settles after a miss, and tells whether it was a hit.
+    /// Reads a key, inserts it after a miss, and tells whether it was a hit.
     fn access(&self, key: &[u8], value: &[u8]) -> bool;
     /// See [`Subject::write`].
     fn write(&self, key: &[u8], value: &[u8]);
@@ -180,7 +180,6 @@ impl<S: Subject> Driver for Driven<S> {
         let hit = self.0.read(key).is_some();
         if !hit {
             self.0.write(key, value);
-            self.0.settle();
         }
         hit
     }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use gravity::Owner;
 use policy_remarc::{Queue, Score};
 
+use super::fetch::{Proof, Sighting};
 use super::migrate::Move;
-use super::read::{Proof, Sighting};
 use super::remote::{Numa, Trail};
 use crate::{Builder, Cache, Topology};
 

@@ -8,10 +8,10 @@ use annex_ring::{Annex, Hint, Place};
 use gravity::Owner;
 use pagealloc::{Budget, Generation, Location, NoRoom, Page};
 
+use super::fetch::{Proof, Sighting};
 use super::homes::Homes;
 use super::key::Key;
 use super::queues::Notes;
-use super::read::{Proof, Sighting};
 use super::record::Stored;
 use super::{Engine, lock};
 use crate::Error;

@@ -10,10 +10,10 @@ use pagealloc::{Budget, NoRoom};
 use policy_remarc::Score;
 
 use super::counters::{Counter, Counters};
+use super::fetch::{Proof, Sighting};
 use super::hints::Hints;
 use super::homes::Homes;
 use super::key::Key;
-use super::read::{Proof, Sighting};
 use super::stripes::{StripeGuard, Stripes};
 use super::{Engine, Store, interleave};
 use crate::{Builder, Error, Placement};

@@ -1,4 +1,4 @@
-//! Inserts and removals.
+//! The general write: in place, appended under the key's lock, or staged before it.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -7,11 +7,9 @@ use gravity::Owner;
 use pagealloc::{Location, Priority, racy};
 use policy_remarc::{Queue, Remarc, Score};
 
-use super::counters::Counter;
 use super::key::{Key, Space};
 use super::pages::{Lane, Room};
 use super::record::{Header, Lifetime, MAX_KEY, Plain, Stored};
-use super::stripes::StripeGuard;
 use super::{Engine, Slot, Store, pool_of};
 use crate::removal::Removals;
 use crate::{Cause, Error};
@@ -21,16 +19,6 @@ const MAX_UNSTAGED: usize = 2048;
 /// A lane does its upkeep after this many appends, or this many bytes.
 const UPKEEP_APPENDS: usize = 4;
 const UPKEEP_BYTES: usize = 4096;
-
-/// A key that no other thread can read or write, on any node.
-pub(super) struct LockedKey<'a> {
-    pub slot: Slot<'a>,
-    _stripe: Option<StripeGuard<'a>>,
-    /// The node that has it, or is to get it.
-    pub owner: Owner,
-    /// It may have expired.
-    pub entry: Option<Stored<'a>>,
-}
 
 struct Write<'a> {
     home: Owner,
@@ -62,40 +50,6 @@ pub(super) enum Attempt {
 }
 
 impl Engine {
-    #[inline(always)]
-    pub(super) fn lock_key(
-        &self,
-        home: Owner,
-        key: &Key,
-        if_absent: impl Fn() -> Owner,
-    ) -> LockedKey<'_> {
-        let mut guess = self.numa.as_ref().and_then(|numa| self.guess_owner(numa, home, key.hash));
-        loop {
-            // A key that is present needs only its bucket, since a move locks that too.
-            let (stripe, owner) = match (&self.numa, guess) {
-                (None, _) => (None, home),
-                (Some(_), Some(guess)) => (None, guess),
-                (Some(numa), None) => {
-                    let (stripe, owner) = self.fix_owner(numa, home, key);
-                    (Some(stripe), owner.unwrap_or_else(&if_absent))
-                }
-            };
-            let slot = self.lock_in(owner, key);
-            let entry = slot.location().map(|location| self.entry_at(owner, location));
-            if guess.take().is_none() || entry.is_some() {
-                return LockedKey { slot, _stripe: stripe, owner, entry };
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn lock_in(&self, owner: Owner, key: &Key) -> Slot<'_> {
-        let pool = self.pool(owner);
-        self.store(owner)
-            .index
-            .lock(key.hash, |location| Stored::at(pool.words(location)).has_key(key))
-    }
-
     pub fn insert(
         &self,
         home: &Store,
@@ -423,75 +377,6 @@ impl Engine {
     pub(super) fn note_write(&self, key: &Key) {
         self.loads.note_write(key.hash);
         super::interleave("noted");
-    }
-
-    /// Counts a locked entry that is about to go, and copies it for the listener.
-    #[inline(always)]
-    pub(super) fn note_departure(
-        &self,
-        owner: Owner,
-        entry: &Stored,
-        cause: Cause,
-        removals: &mut Removals,
-    ) {
-        match cause {
-            Cause::Evicted => _ = self.store(owner).counters.add(Counter::Evictions, 1),
-            Cause::Expired => _ = self.store(owner).counters.add(Counter::Expirations, 1),
-            Cause::Replaced | Cause::Removed => {}
-        }
-        if self.listener.is_some() && entry.header.space() == Space::USER {
-            removals.push(entry.key(), entry.value(), cause);
-        }
-    }
-
-    /// Takes a locked entry out of its index. `bury` marks it dead, and comes first: once the filter
-    /// has forgotten the key, writers pass this node by, and no hint may lead to the old value.
-    #[inline(always)]
-    pub(super) fn unlink(
-        &self,
-        owner: Owner,
-        slot: &mut Slot,
-        entry: &Stored,
-        cause: Cause,
-        removals: &mut Removals,
-        bury: impl FnOnce(),
-    ) {
-        self.count_entry(owner, entry.header.space(), -1);
-        self.note_departure(owner, entry, cause, removals);
-        bury();
-        slot.remove();
-    }
-
-    pub fn remove(&self, home: Owner, key: &[u8], space: Space) -> bool {
-        key.len() <= MAX_KEY
-            && self.remove_if(home, self.hasher.key(key, space), |_| true) == Some(true)
-    }
-
-    /// Removes a key if `condition`, run under its lock, accepts its live entry or its absence. Gives
-    /// `None` if it does not, and otherwise whether there was a live entry.
-    #[inline(always)]
-    pub fn remove_if(
-        &self,
-        home: Owner,
-        key: Key,
-        condition: impl FnOnce(Option<&Stored>) -> bool,
-    ) -> Option<bool> {
-        let mut locked = self.lock_key(home, &key, || home);
-        let live = locked.entry.filter(|entry| self.expiry.is_live(entry));
-        if !condition(live.as_ref()) {
-            return None;
-        }
-        self.note_write(&key);
-        if let Some((entry, location)) = locked.entry.zip(locked.slot.location()) {
-            let (cause, mut removals) =
-                (live.map_or(Cause::Expired, |_| Cause::Removed), Removals::default());
-            self.exact.iter().for_each(|exact| exact.forget(key.hash));
-            let bury = || self.bury(locked.owner, location, &entry);
-            self.unlink(locked.owner, &mut locked.slot, &entry, cause, &mut removals, bury);
-            drop(locked);
-            removals.deliver(&self.listener);
-        }
-        Some(live.is_some())
     }
 }
 

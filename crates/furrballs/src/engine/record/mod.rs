@@ -15,6 +15,9 @@
 //! On several nodes, `rewritten` is set for good before the first write in place. Until then a
 //! directed read needs no sequence, since the header alone shows that nothing has changed.
 
+mod header;
+mod plain;
+
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
@@ -22,7 +25,9 @@ use std::sync::atomic::{AtomicU64, fence};
 use gravity::Votes;
 use pagealloc::{WORD, racy};
 
-use super::key::{Hasher, Key, Space};
+pub use self::header::Header;
+pub use self::plain::Plain;
+use super::key::{Hasher, Key};
 use crate::Value;
 use crate::clock::Time;
 
@@ -54,214 +59,6 @@ pub struct Lifetime {
 
 impl Lifetime {
     pub const FOREVER: Self = Self { words: 0, deadline: Time::NEVER, limit: Time::NEVER };
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header(u64);
-
-impl Header {
-    const KEY_LEN: u64 = (1 << 17) - 1;
-    const DEAD: u64 = 1 << 17;
-    const HUGE: u64 = 1 << 18;
-    const PRIVATE: u64 = Space::PRIVATE.0 as u64;
-    const TIMES_SHIFT: u32 = 20;
-    const VOTES_SHIFT: u32 = 22;
-    const VOTES: u64 = ((1 << Votes::BITS) - 1) << Self::VOTES_SHIFT;
-    const SIZES_SHIFT: u32 = Self::VOTES_SHIFT + Votes::BITS;
-    const ROOM: u64 = 0x1fff << Self::SIZES_SHIFT;
-    const REWRITTEN: u64 = 1 << 47;
-    const LENGTH_SHIFT: u32 = 48;
-
-    /// The header of a new entry, whose lengths are within the limits.
-    #[inline(always)]
-    pub fn new(key: &Key, value_len: usize, lifetime: &Lifetime) -> Self {
-        const { assert!(MAX_ENTRY <= 1 << (64 - Self::SIZES_SHIFT) && MAX_KEY as u64 <= Self::KEY_LEN) };
-        let sizes = if value_len > MAX_REWRITABLE {
-            Self::HUGE | (value_len as u64 - 1) << Self::SIZES_SHIFT
-        } else {
-            (value_len as u64) << Self::LENGTH_SHIFT
-                | (racy::words_for(value_len) as u64) << Self::SIZES_SHIFT
-        };
-        Self(Self::identity(key) | (lifetime.words as u64) << Self::TIMES_SHIFT | sizes)
-    }
-
-    #[inline(always)]
-    fn identity(key: &Key) -> u64 {
-        key.bytes.len() as u64 | u64::from(key.space.0)
-    }
-
-    #[inline(always)]
-    fn may_be(self, key: &Key) -> bool {
-        self.key_len() == key.bytes.len() && self.space() == key.space
-    }
-
-    #[inline(always)]
-    pub fn key_len(self) -> usize {
-        (self.0 & Self::KEY_LEN) as usize
-    }
-
-    #[inline(always)]
-    pub fn space(self) -> Space {
-        Space((self.0 & Self::PRIVATE) as u32)
-    }
-
-    #[inline(always)]
-    pub fn is_dead(self) -> bool {
-        self.0 & Self::DEAD != 0
-    }
-
-    #[inline(always)]
-    pub fn is_huge(self) -> bool {
-        self.0 & Self::HUGE != 0
-    }
-
-    /// Whether the value is still the one that the entry was made with.
-    #[inline(always)]
-    pub fn is_pristine(self) -> bool {
-        self.is_huge() || self.0 & Self::REWRITTEN == 0
-    }
-
-    /// Whether readers borrow the value in place.
-    #[inline(always)]
-    pub fn is_lent(self) -> bool {
-        self.value_len() > MAX_SMALL
-    }
-
-    #[inline(always)]
-    pub fn time_words(self) -> usize {
-        (self.0 >> Self::TIMES_SHIFT & 3) as usize
-    }
-
-    #[inline(always)]
-    pub fn votes(self) -> Votes {
-        Votes::from_bits((self.0 >> Self::VOTES_SHIFT) as u16)
-    }
-
-    pub fn with_votes(self, votes: Votes) -> Self {
-        Self(self.0 & !Self::VOTES | u64::from(votes.bits()) << Self::VOTES_SHIFT)
-    }
-
-    #[inline(always)]
-    pub fn value_len(self) -> usize {
-        if self.is_huge() { (self.0 >> Self::SIZES_SHIFT) as usize + 1 } else { self.short_len() }
-    }
-
-    /// The length of a value that is not huge.
-    #[inline(always)]
-    fn short_len(self) -> usize {
-        (self.0 >> Self::LENGTH_SHIFT) as usize
-    }
-
-    #[inline(always)]
-    fn room(self) -> usize {
-        ((self.0 & Self::ROOM) >> Self::SIZES_SHIFT) as usize
-    }
-
-    #[inline(always)]
-    fn value_start(self) -> usize {
-        1 + self.time_words() + racy::words_for(self.key_len())
-    }
-
-    /// The bytes that the entry needs.
-    #[inline(always)]
-    pub fn bytes(self) -> usize {
-        (self.value_start() + racy::words_for(self.value_len())) * WORD
-    }
-
-    /// The bytes that it was allocated, which is more if a shorter value has replaced the first.
-    #[inline(always)]
-    pub fn slot_bytes(self) -> usize {
-        if self.is_huge() { self.huge_bytes() } else { (self.value_start() + self.room()) * WORD }
-    }
-
-    #[cold]
-    fn huge_bytes(self) -> usize {
-        self.bytes()
-    }
-
-    /// The header of a copy with no spare room.
-    #[inline]
-    fn tight(self) -> Self {
-        if self.is_huge() {
-            return self;
-        }
-        let room = racy::words_for(self.value_len()) as u64;
-        Self(self.0 & !(Self::ROOM | Self::REWRITTEN) | room << Self::SIZES_SHIFT)
-    }
-}
-
-/// An entry that is live and not huge, with a short key, `TIMES` words of time and no vote to attend
-/// to. Most are, and its fixed window spares the bounds checks.
-#[derive(Clone, Copy)]
-pub struct Plain<'a, const TIMES: usize = 0> {
-    header: Header,
-    value: &'a [AtomicU64; MAX_SMALL / WORD],
-}
-
-impl<'a, const TIMES: usize> Plain<'a, TIMES> {
-    /// Whether an entry of these lengths is plain when written, and its value small.
-    #[inline(always)]
-    pub fn suits(key: &Key, value: &[u8]) -> bool {
-        key.bytes.len() <= MAX_PLAIN_KEY && value.len() <= MAX_SMALL
-    }
-
-    /// The entry that starts `window`, if it is plain, whatever its votes, and its key is as long as
-    /// `key`.
-    #[inline(always)]
-    pub fn like(window: &'a Window, key: &Key) -> Option<Self> {
-        Self::judged_by(Header::VOTES_SHIFT, window, key)
-    }
-
-    /// As [`like`](Self::like), with the lowest `bits` of the header as the test.
-    #[inline(always)]
-    fn judged_by(bits: u32, window: &'a Window, key: &Key) -> Option<Self> {
-        let header = Header(window[0].load(Relaxed));
-        let expected = Header::identity(key) | (TIMES as u64) << Header::TIMES_SHIFT;
-        if key.bytes.len() > MAX_PLAIN_KEY || (header.0 ^ expected) << (64 - bits) != 0 {
-            return None;
-        }
-        Some(Self {
-            header,
-            value: window[1 + TIMES + racy::words_for(key.bytes.len())..].first_chunk()?,
-        })
-    }
-
-    /// The entry that starts `window`, if it is plain and `key`'s.
-    #[inline(always)]
-    pub fn of(window: &'a Window, key: &Key) -> Option<Self> {
-        Self::judged_by(Header::VOTES_SHIFT + Votes::LEAD_BITS, window, key)
-            .filter(|_| racy::equals(&window[1 + TIMES..], key.bytes))
-    }
-
-    /// As [`of`](Self::of), for a caller that does not vote.
-    #[inline(always)]
-    pub fn whatever_votes(window: &'a Window, key: &Key) -> Option<Self> {
-        Self::like(window, key).filter(|_| racy::equals(&window[1 + TIMES..], key.bytes))
-    }
-
-    /// Copies the value, if it is small.
-    #[inline(always)]
-    pub fn load_value(self, buffer: &mut Buffer) -> Option<&[u8]> {
-        racy::load_blocks(self.value, self.header.short_len(), buffer)
-    }
-
-    /// The value's first word, if the value is `len` bytes long.
-    #[inline(always)]
-    pub fn load_word(self, len: usize) -> Option<[u8; WORD]> {
-        (self.header.short_len() == len).then(|| self.value[0].load(Relaxed).to_ne_bytes())
-    }
-
-    /// Whether a small value has the same length as this one, so that no account changes.
-    #[inline(always)]
-    pub fn is_as_long_as(self, value: &[u8]) -> bool {
-        self.header.short_len() == value.len()
-    }
-
-    /// Replaces a locked entry's value by one that [is as long](Self::is_as_long_as).
-    #[inline(always)]
-    pub fn overwrite(self, value: &[u8]) {
-        racy::store(self.value, value);
-    }
 }
 
 /// A view of the entry at some location. Unless its bucket is locked or its page is being swept,
