@@ -57,6 +57,7 @@ pub use visit::Iter;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/eviction.md")]
 #[doc = include_str!("../../../docs/features.md")]
 #[doc = include_str!("../../../docs/migrating.md")]
 struct Guides;

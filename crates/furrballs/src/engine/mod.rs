@@ -110,7 +110,9 @@ pub(crate) struct Engine {
     sweep_wanted: CachePadded<AtomicBool>,
     queues: CachePadded<Mutex<Queues>>,
     /// The pages that have been opened and not freed.
-    pages_held: AtomicUsize,
+    pages_held: CachePadded<AtomicUsize>,
+    /// Goes up whenever a sealed page becomes noticeably dirtier.
+    refiles: CachePadded<AtomicUsize>,
     transit: CachePadded<Transit>,
 }
 
@@ -159,7 +161,8 @@ impl Engine {
             sweepers: Lanes::new(lanes * bindings.len().next_power_of_two(), || None),
             sweep_wanted: Default::default(),
             queues: Mutex::new(Queues::new()).into(),
-            pages_held: 0.into(),
+            pages_held: Default::default(),
+            refiles: Default::default(),
             transit: Default::default(),
             homes,
             heap,

@@ -242,6 +242,7 @@ impl Engine {
     #[cold]
     fn refile(&self, page: PageId) {
         self.queues().refile(&self.heap, page);
+        self.refiles.fetch_add(1, Relaxed);
     }
 
     /// Tells the other nodes of an entry that was just published from this lane.

@@ -220,6 +220,7 @@ impl Engine {
     pub(super) fn sweep_for(&self, debt: usize, thrifty: bool, removals: &mut Removals) {
         let (mut effort, mut nodes) = (Effort { needed: debt, thrifty, ..Effort::default() }, 0);
         let Some(mut sweeper) = self.sweepers.try_lock() else { return };
+        sweeper.iter_mut().for_each(|job| self.reconsider_if_dirtier(job));
         loop {
             if sweeper.is_none() {
                 self.sweep_wanted.store(false, Relaxed);

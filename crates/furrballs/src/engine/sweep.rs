@@ -3,6 +3,8 @@
 //! A slice settles the entries that the slice before it found, and then finds the next few and
 //! prefetches their buckets, so that a sweep rarely waits for memory.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use gravity::Owner;
 use pagealloc::{Location, PageId, Priority, WORD, Walk, racy};
 use policy_remarc::{Queue, Remarc, Score, Swept, Verdict};
@@ -54,6 +56,8 @@ pub struct Job {
     found_len: usize,
     /// The live bytes that had to stay on a page that was to be emptied.
     stayed: usize,
+    /// The engine's count of refiled pages when the need for this job was last checked.
+    refiles: usize,
     /// Whether any entry had expired.
     expired: bool,
     /// The queue for the page, if an entry that was to be copied had to stay on it.
@@ -81,6 +85,7 @@ impl Engine {
             found: Default::default(),
             found_len: 0,
             stayed: 0,
+            refiles: self.refiles.load(Relaxed),
             expired: false,
             stays: None,
             targets: 0,
@@ -91,6 +96,15 @@ impl Engine {
     pub(super) fn reconsider(&self, job: &mut Job) {
         if matches!(job.task, Task::Evict) && job.offset > 0 && !self.is_full(&self.queues()) {
             job.task = Task::Compact;
+        }
+    }
+
+    /// As [`reconsider`](Self::reconsider), but takes no lock unless garbage has grown since last time.
+    #[inline]
+    pub(super) fn reconsider_if_dirtier(&self, job: &mut Job) {
+        let refiles = self.refiles.load(Relaxed);
+        if std::mem::replace(&mut job.refiles, refiles) != refiles {
+            self.reconsider(job);
         }
     }
 

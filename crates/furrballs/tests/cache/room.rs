@@ -128,3 +128,18 @@ fn a_cache_in_which_everything_is_warm_still_makes_room() {
         assert!(cache.len() > 15_000);
     }
 }
+
+#[test]
+fn a_sweep_that_was_under_way_stops_evicting_once_there_is_room() {
+    let cache = Cache::builder(16 * MIB).topology(Topology::simulated(1)).build().unwrap();
+    let mut ids = 0..;
+    let mut insert = || cache.insert(key(ids.next().unwrap()), [0; 100]).unwrap();
+    // The first slices leave most of their page for later writes to sweep.
+    while cache.stats().evictions == 0 {
+        insert();
+    }
+    let evictions = cache.stats().evictions;
+    (0..cache.len() as u64).step_by(2).for_each(|id| _ = cache.remove(key(id)));
+    (0..2000).for_each(|_| insert());
+    assert_eq!(cache.stats().evictions, evictions);
+}
