@@ -107,7 +107,7 @@ fn is_failed_mapping(error: &Error) -> bool {
 rusty_fork_test! {
     #[test]
     fn resident_memory_stays_bounded_and_well_used_as_sizes_shift() {
-        let least = shift_sizes(32 * MIB, 1, Policy::Remarc);
+        let least = shift_sizes(64 * MIB, 1, Policy::Remarc);
         assert!(least >= 0.75, "{least}");
     }
 

@@ -13,7 +13,7 @@ pub const MAX_LIMIT: usize = 16 << 40;
 /// The size of an ordinary page under a budget of `limit` bytes.
 pub fn page_bytes(limit: usize) -> usize {
     // Just under a round size counts as that size.
-    let limit = limit + limit / 128;
+    let limit = limit + limit / 64;
     let ideal = (limit / 256).min(64 * KIB).max((limit / 512).min(256 * KIB));
     // Very large heaps need larger pages, or their ids run out.
     (1 << ideal.max(os_page_bytes()).ilog2()).max((limit >> 18).next_power_of_two())

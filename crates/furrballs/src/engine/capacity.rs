@@ -26,7 +26,7 @@ pub struct Capacity {
 /// The budget for a capacity. The rest is a margin for what is too small to charge one by one: the
 /// ordered set of deadlines, an index's scratch space, and a page that a late reader touches again.
 fn limit_for(capacity: usize) -> usize {
-    capacity - capacity / 256
+    capacity - capacity / 128
 }
 
 fn least() -> usize {
@@ -130,7 +130,7 @@ impl Engine {
 
     /// What live entries and metadata may fill before anything is evicted: four fifths of the capacity.
     pub(super) fn promised_bytes(&self) -> usize {
-        let capacity = self.budget().limit() + self.budget().limit() / 255;
+        let capacity = self.budget().limit() + self.budget().limit() / 127;
         capacity - capacity / 5
     }
 

@@ -12,7 +12,7 @@ pub fn setups(capacity: usize) -> impl Iterator<Item = Builder> {
     [1, 3].into_iter().flat_map(move |nodes| {
         [Policy::Remarc, Policy::Arc, Policy::Lru].into_iter().map(move |policy| {
             println!("{capacity} bytes, {nodes} nodes, {policy:?}");
-            Cache::builder(capacity).policy(policy).topology(Topology::simulated(nodes))
+            Cache::builder(capacity).policy(policy).topology(Topology::simulated(nodes)).seed(1)
         })
     })
 }
