@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use pagealloc::{NoRoom, os_page_bytes};
 
+use super::queues::Dirt;
 use super::record::MAX_ENTRY;
 use super::{Engine, Heap, lock};
 use crate::Error;
@@ -172,6 +173,8 @@ impl Engine {
         }
         // The indexes shrink first, or entries would be evicted to make room for empty buckets.
         while self.tend_all() {}
+        // So do open pages that were sized for a larger cache: sealing trims them.
+        self.seal_early(Dirt::NONE, |page| page.remaining() > self.heap.page_bytes());
         let wanted = budget.limit().saturating_sub(goal).min(self.heap.page_bytes());
         let free = self.with_room(removals, || match budget.available() {
             free if free >= wanted => Ok(free),
