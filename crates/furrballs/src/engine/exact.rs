@@ -3,6 +3,7 @@
 //! A hash is tracked after its entry is published and forgotten under its entry's lock, so races
 //! leave at worst a hash with no entry. Keys that share a hash are evicted together.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use pagealloc::{Budget, NoRoom, PlainWords, WORD};
@@ -129,15 +130,20 @@ impl Engine {
         };
         // Left untracked, the entry is still evicted with its page when the lists run out.
         if !self.with_room(removals, enter).unwrap_or(false) {
+            // The room in the lists was made for a large write, which would have to make it again.
+            if self.transit.evicting.load(Relaxed) {
+                self.evict_exactly(exact, weight, removals);
+            }
             return;
         }
         for _ in 0..EXPIRY_PAGES {
             let Some(job) = self.plan_expiry() else { break };
             let _ = self.complete(&mut Some(job), &mut Effort::default(), removals);
         }
-        // The bound matters only after the capacity has been lowered.
+        // A large entry has evicted for its memory already. Later writes work off what is left, as
+        // they do after the capacity is lowered.
         let mut freed = 0;
-        while freed < 2 * weight + self.heap.max_shared() {
+        while freed < 2 * self.heap.max_shared() {
             let Some(victim) = lock(&exact.lists).next_victim() else { break };
             freed += self.erase(victim, removals) + exact.overhead;
         }

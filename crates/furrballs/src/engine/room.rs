@@ -156,6 +156,9 @@ impl Engine {
             && effort.failed_compactions <= 2
             && self.evict_exactly(exact, self.heap.page_bytes(), removals)
         {
+            if effort.saved.is_some() {
+                self.transit.evicting.store(true, Relaxed);
+            }
             effort.sealed_dirty_pages = false;
             return true;
         }

@@ -19,6 +19,8 @@ pub struct Transit {
     bytes: AtomicUsize,
     /// One write saves at a time. Several could share out the budget and none have enough.
     saving: AtomicBool,
+    /// It has had to evict under an exact policy, whose lists are therefore short of their capacity.
+    pub evicting: AtomicBool,
 }
 
 impl Transit {
@@ -61,6 +63,7 @@ impl Engine {
         if let Some(saved) = effort.saved.take() {
             self.budget().unclaim(saved);
             self.transit.remove(saved);
+            self.transit.evicting.store(false, Relaxed);
             self.transit.saving.store(false, Relaxed);
         }
     }
