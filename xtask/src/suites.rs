@@ -172,7 +172,11 @@ fn asan(workspace: &Workspace) -> Result<()> {
     // The sanitizer cannot see into assembly.
     let cargo = cargo.arg("--features=pagealloc/portable");
     // The sanitizer's shadow memory would count against the bound in tests of resident memory.
-    Ok(cargo.args(packages).args(["--", "--skip=resident"]).run()?)
+    // Its allocator makes mappings of its own, and the portable path binds nothing. The unit suite
+    // runs all of these.
+    let skipped =
+        ["resident", "mappings_stay_few", "a_refused_binding"].map(|it| format!("--skip={it}"));
+    Ok(cargo.args(packages).arg("--").args(skipped).run()?)
 }
 
 fn guest(workspace: &Workspace) -> Result<()> {
