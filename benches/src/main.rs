@@ -6,12 +6,13 @@ mod mirror;
 mod numa;
 mod ours;
 mod policies;
+mod tour;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use furrballs_harness::{bench, sim};
+use furrballs_harness::{bench, calls, sim};
 use furrballs_peers::PEERS;
 
 /// The peers allocate for every entry, so they get the fastest allocator.
@@ -36,6 +37,7 @@ enum Command {
 /// Benchmarks that are not cells of the main one.
 #[derive(Subcommand)]
 enum OtherBench {
+    Calls(calls::Options),
     /// Measures the mirror: hits, hits beside a writer, and refreshes
     Mirror(mirror::Options),
     Numa(numa::Options),
@@ -54,6 +56,9 @@ fn run() -> Result<()> {
     let contenders = [&[ours::DEFAULT, ours::ARC, ours::LRU][..], &PEERS].concat();
     match Command::parse() {
         Command::Bench { options, other: None } => bench::run(&options, &contenders),
+        Command::Bench { other: Some(OtherBench::Calls(options)), .. } => {
+            calls::run(&options, tour::TICKET)
+        }
         Command::Bench { other: Some(OtherBench::Mirror(options)), .. } => mirror::run(&options),
         Command::Bench { other: Some(OtherBench::Numa(options)), .. } => numa::run(&options),
         #[cfg(all(feature = "etcd", unix))]

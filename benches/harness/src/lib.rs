@@ -4,6 +4,7 @@
 //! so a change there rebuilds only the small binary.
 
 pub mod bench;
+pub mod calls;
 pub mod chart;
 pub mod figures;
 pub mod process;

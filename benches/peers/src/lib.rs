@@ -12,6 +12,7 @@ mod setup;
 mod shape;
 mod subject;
 mod tiny_ufo;
+pub mod tour;
 
 pub use driver::{Contender, Driver, Side, boxed};
 pub use request::{Client, KeyId, Operation, Request};
@@ -32,3 +33,6 @@ pub const PEERS: [Contender; 5] = [
     Contender { name: "tinyufo", side: Side::Peer, bounds_memory: false, build: tiny_ufo::build },
     Contender { name: "segcache", side: Side::Peer, bounds_memory: true, build: segcache::build },
 ];
+
+/// The peers that have most of Furrballs' calls.
+pub const TOURISTS: [tour::Ticket; 2] = [quick_cache::TICKET, moka::TICKET];

@@ -1,12 +1,16 @@
 //! moka: TinyLFU over a lock-free table, in its blocking and its asynchronous form.
 
 use std::borrow::Borrow;
+use std::hint::black_box;
 
 use foldhash::fast::RandomState;
 
 use crate::driver::block_on;
 use crate::shape::{Bytes, for_shape};
-use crate::{Call, Driver, Room, Setup, Shape, Subject, boxed};
+use crate::tour::{Stop, Ticket, Tourist, count, found};
+use crate::{Call, Driver, Room, Setup, Shape, Subject, boxed, touch};
+
+pub(crate) const TICKET: Ticket = ("moka", |setup| Box::new(Moka::<Bytes>::new(setup)));
 
 pub(crate) fn build(setup: &Setup) -> Option<Box<dyn Driver>> {
     Some(match setup.call {
@@ -72,6 +76,54 @@ impl<S: Shape> Subject for Moka<S> {
 
     fn settle(&self) {
         self.0.run_pending_tasks();
+    }
+}
+
+impl Tourist for Moka<Bytes> {
+    fn visit(&self, stop: Stop, keys: &[&[u8]], value: &[u8]) -> Option<usize> {
+        let cache = &self.0;
+        let write_all = || count(keys, |key| found(Some(self.write(key, value))));
+        // Its own call only marks the entries, and leaves the work to later ones.
+        let clear = || {
+            cache.invalidate_all();
+            self.settle();
+            keys.len().saturating_sub(cache.iter().count())
+        };
+        Some(match stop {
+            Stop::InsertNew | Stop::Overwrite | Stop::Lengthen => write_all(),
+            // These need another builder, which would slow the other calls.
+            Stop::InsertWithTtl => return Some(write_all()).and(None),
+            Stop::RetainNone => return Some(clear()).and(None),
+            Stop::RetainAll | Stop::LoadPresentAsync => return Some(self.settle()).and(None),
+            Stop::TimeLeft | Stop::Stats | Stop::Shrink => return None,
+            Stop::Borrow | Stop::Get | Stop::GetMany | Stop::GetAbsent => {
+                count(keys, |key| found(self.read(key)) != (stop == Stop::GetAbsent))
+            }
+            Stop::Contains | Stop::ContainsAbsent => {
+                count(keys, |key| self.contains(key) == (stop == Stop::Contains))
+            }
+            Stop::LoadPresent | Stop::LoadAbsent => {
+                count(keys, |key| found(Some(self.load(key, || value))))
+            }
+            Stop::OfferPresent | Stop::OfferAbsent => count(keys, |key| {
+                let entry = cache.entry(Bytes::key(key)).or_insert_with(|| Bytes::value(value));
+                entry.is_fresh() == (stop == Stop::OfferAbsent)
+            }),
+            Stop::Compute => count(keys, |key| {
+                let entry = cache.entry(Bytes::key(key)).and_upsert_with(|old| {
+                    black_box(old.map(|old| touch(old.value())));
+                    Bytes::value(value)
+                });
+                entry.is_old_value_replaced()
+            }),
+            Stop::Remove | Stop::RemoveAbsent => {
+                count(keys, |key| cache.remove(key).is_some() == (stop == Stop::Remove))
+            }
+            Stop::Iterate => cache.iter().filter(|(_, value)| found(Some(touch(value)))).count(),
+            Stop::Len => count(keys, |_| black_box(cache).entry_count() == keys.len() as u64),
+            Stop::Maintain => count(keys, |_| found(Some(self.settle()))),
+            Stop::Clear => clear(),
+        })
     }
 }
 

@@ -1,16 +1,22 @@
 //! quick_cache: sharded Clock-PRO.
 
 use std::borrow::Borrow;
+use std::cell::Cell;
 use std::convert::Infallible;
+use std::hint::black_box;
 use std::marker::PhantomData;
 
 use foldhash::fast::RandomState;
-use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::sync::{Cache, DefaultLifecycle, EntryAction, EntryResult};
 use quick_cache::{OptionsBuilder, Weighter};
 
 use crate::setup::Weigher;
-use crate::shape::for_shape;
-use crate::{Driver, Setup, Shape, Subject};
+use crate::shape::{Bytes, for_shape};
+use crate::tour::{Stop, Ticket, Tourist, at_once, count, found};
+use crate::{Driver, Setup, Shape, Subject, touch};
+
+pub(crate) const TICKET: Ticket =
+    ("quick_cache", |setup| Box::new(QuickCache::<Bytes>::new(setup)));
 
 pub(crate) fn build(setup: &Setup) -> Option<Box<dyn Driver>> {
     setup.time_to_live.is_none().then(|| for_shape!(QuickCache, setup))
@@ -85,5 +91,56 @@ impl<S: Shape> Subject for QuickCache<S> {
 
     fn contains(&self, key: &[u8]) -> bool {
         self.0.contains_key::<S::Query>(S::query(key).borrow())
+    }
+}
+
+impl Tourist for QuickCache<Bytes> {
+    fn visit(&self, stop: Stop, keys: &[&[u8]], value: &[u8]) -> Option<usize> {
+        let cache = &self.0;
+        let write_all = || count(keys, |key| found(Some(self.write(key, value))));
+        Some(match stop {
+            Stop::InsertNew | Stop::Overwrite | Stop::Lengthen => write_all(),
+            Stop::InsertWithTtl => return Some(write_all()).and(None),
+            Stop::TimeLeft | Stop::Stats | Stop::Maintain => return None,
+            Stop::Borrow | Stop::Get | Stop::GetMany | Stop::GetAbsent => {
+                count(keys, |key| found(self.read(key)) != (stop == Stop::GetAbsent))
+            }
+            Stop::Contains | Stop::ContainsAbsent => {
+                count(keys, |key| self.contains(key) == (stop == Stop::Contains))
+            }
+            Stop::LoadPresent | Stop::LoadAbsent | Stop::OfferPresent | Stop::OfferAbsent => {
+                count(keys, |key| found(Some(self.load(key, || value))))
+            }
+            Stop::LoadPresentAsync => {
+                count(keys, |key| found(at_once(self.load_async(key, || value))))
+            }
+            Stop::Compute => count(keys, |key| {
+                let replaced = cache.entry(&Bytes::key(key), None, |_, old| {
+                    EntryAction::Retain(touch(&std::mem::replace(old, Bytes::value(value))))
+                });
+                matches!(black_box(replaced), EntryResult::Retained(_))
+            }),
+            Stop::Remove | Stop::RemoveAbsent => {
+                count(keys, |key| cache.remove(key).is_some() == (stop == Stop::Remove))
+            }
+            Stop::Iterate => cache.iter().filter(|(_, value)| found(Some(touch(value)))).count(),
+            Stop::RetainAll | Stop::RetainNone => {
+                let seen = Cell::new(0);
+                cache.retain(|_, value| {
+                    seen.set(seen.get() + 1);
+                    found(Some(touch(value))) && stop == Stop::RetainAll
+                });
+                seen.get()
+            }
+            Stop::Len => count(keys, |_| black_box(cache).len() == keys.len()),
+            Stop::Clear => {
+                cache.clear();
+                keys.len() - cache.len()
+            }
+            Stop::Shrink => {
+                cache.set_capacity(cache.capacity() / 4);
+                keys.len()
+            }
+        })
     }
 }

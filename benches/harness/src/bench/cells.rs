@@ -1,5 +1,6 @@
 //! The catalogue of cells.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use furrballs_peers::{Call, Types};
@@ -60,6 +61,12 @@ fn sized(keys: u32, value_sizes: Vec<usize>) -> Workload {
     Workload { keys, value_sizes, ..writing(0.05) }
 }
 
+/// Sizes between two powers of two, evenly on a logarithmic scale.
+fn doubling(powers: RangeInclusive<u32>) -> Vec<usize> {
+    let steps = 8 * powers.start()..=8 * powers.end();
+    steps.map(|step| 2f64.powf(f64::from(step) / 8.0) as usize).collect()
+}
+
 pub(super) fn all() -> Vec<Cell> {
     let read_only = Workload::default;
     let read_mostly = || writing(0.05);
@@ -69,13 +76,12 @@ pub(super) fn all() -> Vec<Cell> {
     let churn = Workload { keys: 50_000_000, room: Some(200_000), skew: 0.0, ..writing(1.0) };
     let churned = Workload { keys: 4_000_000, room: Some(1_000_000), skew: 0.0, ..writing(0.2) };
     let mixed = |mix| Workload { mix, ..read_only() };
-    // 8 B to 16 KiB, evenly on a logarithmic scale.
-    let many_sizes = (0..=88).map(|step| 2f64.powf(3.0 + f64::from(step) / 8.0) as usize).collect();
 
     let headline = group(HEADLINE, &[2, 1]);
     let bounds = group("bounds", &[2]);
     let service = group("service", &[2]);
     let shapes = group("shapes", &[2, 1]);
+    let scale = |name, workload| group("scale", &[2])(name, workload).against("quick_cache");
     vec![
         headline("read-only", read_only()),
         headline("read-mostly", read_mostly()),
@@ -105,7 +111,33 @@ pub(super) fn all() -> Vec<Cell> {
         shapes("miss-heavy", mixed(Mix { absent: 0.9, ..Mix::default() })),
         shapes("remove-heavy", mixed(Mix { writes: 0.3, removes: 0.4, absent: 0.0 })),
         shapes("one-key", sized(1, vec![64])),
-        shapes("mixed-sizes", sized(100_000, many_sizes)),
+        shapes("mixed-sizes", sized(100_000, doubling(3..=14))),
         shapes("64-threads", read_mostly()).on(&[64]),
+        shapes("64k-cache", Workload { keys: 5_000, room: Some(500), ..cache_aside() }),
+        shapes("tiny-entries", Workload { key_bytes: 4, ..sized(1_000_000, vec![0]) }),
+        shapes("long-keys", Workload { key_bytes: 500, ..sized(100_000, vec![64]) }),
+        shapes(
+            "mixed-churn",
+            Workload {
+                value_sizes: doubling(3..=14),
+                keys: 400_000,
+                room: Some(40_000),
+                ..cache_aside()
+            },
+        ),
+        shapes("up-to-8m", sized(1_000, [vec![0], doubling(3..=23)].concat())),
+        shapes(
+            "up-to-8m-churn",
+            Workload {
+                value_sizes: [vec![0], doubling(3..=23)].concat(),
+                keys: 10_000,
+                room: Some(1_000),
+                ..cache_aside()
+            },
+        ),
+        shapes("small-pages", Workload { huge_pages: false, ..read_mostly() }),
+        scale("1m", Workload { skew: 0.0, ..read_mostly() }),
+        scale("10m", Workload { keys: 10_000_000, skew: 0.0, ..read_mostly() }),
+        scale("50m", Workload { keys: 50_000_000, skew: 0.0, ..read_mostly() }),
     ]
 }

@@ -46,8 +46,8 @@ impl Job {
     pub fn run(&self, contender: &Contender) -> Result<Option<Figures>> {
         // mimalloc gives up huge pages for the whole process, but a cache's own are its to answer for.
         #[cfg(target_os = "linux")]
-        if self.weighs() && contender.bounds_memory {
-            rustix::thread::disable_transparent_huge_pages(false)?;
+        if !self.workload.huge_pages || (self.weighs() && contender.bounds_memory) {
+            rustix::thread::disable_transparent_huge_pages(!self.workload.huge_pages)?;
         }
         let loading = Duration::from_micros(60) * self.workload.room.unwrap_or(self.workload.keys);
         give_up_after(Duration::from_secs(120) + loading + 3 * self.duration);

@@ -28,6 +28,8 @@ pub struct Workload {
     pub types: Types,
     /// The lifetime of every entry.
     pub time_to_live: Option<Duration>,
+    /// Whether the process may use transparent huge pages, where Linux offers them.
+    pub huge_pages: bool,
 }
 
 impl Default for Workload {
@@ -42,6 +44,7 @@ impl Default for Workload {
             call: Call::Borrow,
             types: Types::Bytes,
             time_to_live: None,
+            huge_pages: true,
         }
     }
 }

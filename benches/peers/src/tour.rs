@@ -1,0 +1,129 @@
+//! Every call of a cache, made in one fixed order so that each finds the state that it needs.
+
+use std::hint::black_box;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use crate::Setup;
+
+/// One call, in one situation. Unless it says otherwise it is made for each key, and counts the
+/// keys on which it had the expected effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// Inserts into a cache that has never held anything.
+    InsertNew,
+    /// Looks at a value in the cheapest way.
+    Borrow,
+    /// Takes a value that the caller could keep.
+    Get,
+    /// Looks at many values at once.
+    GetMany,
+    /// Finds a key without an access.
+    Contains,
+    /// A get-or-insert that hits.
+    LoadPresent,
+    /// An asynchronous get-or-insert that hits.
+    LoadPresentAsync,
+    /// Replaces a value by one of the same length.
+    Overwrite,
+    /// Replaces a value by a longer one.
+    Lengthen,
+    /// An insert-if-absent that changes nothing.
+    OfferPresent,
+    /// Reads and replaces a value in one atomic step.
+    Compute,
+    /// Reads every entry in one call.
+    Iterate,
+    /// Judges every entry in one call, and keeps all.
+    RetainAll,
+    /// Counts the entries.
+    Len,
+    /// Gathers the statistics.
+    Stats,
+    /// Does pending work, of which there is none.
+    Maintain,
+    /// Removes a key.
+    Remove,
+    /// A look-up that misses.
+    GetAbsent,
+    /// Asks for a key that is absent, without an access.
+    ContainsAbsent,
+    /// Removes a key that is absent.
+    RemoveAbsent,
+    /// An insert-if-absent that inserts.
+    OfferAbsent,
+    /// Judges every entry in one call, and keeps none.
+    RetainNone,
+    /// A get-or-insert that loads.
+    LoadAbsent,
+    /// Removes every entry in one call.
+    Clear,
+    /// Inserts an entry with a lifetime of its own.
+    InsertWithTtl,
+    /// Asks for that lifetime.
+    TimeLeft,
+    /// Cuts the capacity to a quarter in one call.
+    Shrink,
+}
+
+/// The stops in order, with the names of Furrballs' calls.
+pub const TOUR: [(Stop, &str); 27] = [
+    (Stop::InsertNew, "insert, new key"),
+    (Stop::Borrow, "get_with"),
+    (Stop::Get, "get"),
+    (Stop::GetMany, "get_many"),
+    (Stop::Contains, "contains_key"),
+    (Stop::LoadPresent, "get_or_insert_with, hit"),
+    (Stop::LoadPresentAsync, "get_or_insert_async, hit"),
+    (Stop::Overwrite, "insert, same length"),
+    (Stop::OfferPresent, "insert_if_absent, present"),
+    (Stop::Compute, "compute"),
+    (Stop::Lengthen, "insert, longer value"),
+    (Stop::Iterate, "iter"),
+    (Stop::RetainAll, "retain, all"),
+    (Stop::Len, "len"),
+    (Stop::Stats, "stats"),
+    (Stop::Maintain, "maintain"),
+    (Stop::Remove, "remove"),
+    (Stop::GetAbsent, "get, absent"),
+    (Stop::ContainsAbsent, "contains_key, absent"),
+    (Stop::RemoveAbsent, "remove, absent"),
+    (Stop::OfferAbsent, "insert_if_absent, absent"),
+    (Stop::RetainNone, "retain, none"),
+    (Stop::LoadAbsent, "get_or_insert_with, miss"),
+    (Stop::Clear, "clear"),
+    (Stop::InsertWithTtl, "insert_with_ttl"),
+    (Stop::TimeLeft, "time_left"),
+    (Stop::Shrink, "resize"),
+];
+
+/// A cache that can be taken on the tour.
+pub trait Tourist {
+    /// Makes a stop's calls, and counts the keys. It gives `None` if it lacks the call, and then
+    /// still leaves the entries as the call would have.
+    fn visit(&self, stop: Stop, keys: &[&[u8]], value: &[u8]) -> Option<usize>;
+}
+
+/// A name, and a way to build that cache.
+pub type Ticket = (&'static str, fn(&Setup) -> Box<dyn Tourist>);
+
+/// Counts the keys for which `call` is true, in a loop of its own into which the call can inline.
+#[inline(never)]
+pub fn count(keys: &[&[u8]], mut call: impl FnMut(&[u8]) -> bool) -> usize {
+    keys.iter().filter(|key| call(key)).count()
+}
+
+/// Says whether there was a result, which the optimiser must then produce.
+#[inline(always)]
+pub fn found<T>(result: Option<T>) -> bool {
+    result.map(black_box).is_some()
+}
+
+/// The result of a future that has no need to wait.
+#[inline(always)]
+pub fn at_once<T>(future: impl Future<Output = T>) -> Option<T> {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => Some(result),
+        Poll::Pending => None,
+    }
+}
