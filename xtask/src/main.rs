@@ -2,6 +2,7 @@
 
 mod guest;
 mod runner;
+mod soak;
 mod suites;
 mod workspace;
 
@@ -16,6 +17,7 @@ Usage: cargo xtask COMMAND
   test [--no-skip] [SUITE...]     Run the test suites, or those named. A suite that lacks a tool
                                   is skipped, or fails under --no-skip or when it was named.
   test --list                     List the suites and what each lacks here.
+  soak [--seconds N] [--seed S]   Use every feature at once and check each answer, for 30 minutes.
   bench [ARGS...]                 Compare speed and memory with other caches.
   bench etcd [ARGS...]            Compare a mirror with etcd's client. It needs etcd and protoc.
   sim [ARGS...]                   Compare hit ratios on traces.
@@ -54,6 +56,7 @@ fn run(mut args: Arguments) -> Result<ExitCode> {
             let (program, args) = command.split_first().context("name a program")?;
             guest::run(&machine, program.as_ref(), args).map(ExitCode::from)
         }
+        Some("soak") => soak::run(args).map(|()| ExitCode::SUCCESS),
         Some("test") if !args.contains(["-h", "--help"]) => runner::run(args),
         None | Some("help" | "test") => {
             println!("{USAGE}");

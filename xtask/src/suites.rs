@@ -30,6 +30,7 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "unit", about: "every crate's tests", needs: &[], run: unit },
     Suite { name: "doc", about: "the code in the documentation", needs: &[], run: doc },
     Suite { name: "examples", about: "every example, run to its end", needs: &[], run: examples },
+    Suite { name: "soak", about: "every feature at once", needs: &[], run: crate::soak::briefly },
     Suite {
         name: "fixtures",
         about: "recorded traces and machines",
