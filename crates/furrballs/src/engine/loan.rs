@@ -1,6 +1,8 @@
 //! Lending a large value to a reader in place.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::AtomicU64;
+
 use pagealloc::{Pin, racy};
 
 use super::record::Stored;
@@ -8,7 +10,10 @@ use super::record::Stored;
 /// A large value, kept from reuse for as long as this lives.
 #[derive(Debug)]
 pub struct Loan<'a> {
-    bytes: &'a [u8],
+    /// Not yet bytes. Those would have to stay unchanged until a function that was given the loan
+    /// had returned, though it may drop the pin before then.
+    words: &'a [AtomicU64],
+    len: usize,
     _pin: Pin<'a>,
 }
 
@@ -22,17 +27,16 @@ impl<'a> Loan<'a> {
         is_current: impl FnOnce() -> bool,
     ) -> Option<Self> {
         let words = entry.value_words().filter(|_| entry.header.is_lent() && is_current())?;
-        // SAFETY: the entry is a real one, whose value was written before its lock was last
-        // released. Only two things write it again: an overwrite in place, and the reuse of its page.
-        // Each first locks and marks the entry and then looks for pins, and the entry was still
-        // current after this pin was taken, so each will see the pin and keep off. `bytes` hands
-        // out the slice only while the pin lives.
-        let bytes = unsafe { racy::frozen(words, entry.header.value_len()) };
-        Some(Self { bytes, _pin: pin })
+        Some(Self { words, len: entry.header.value_len(), _pin: pin })
     }
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        self.bytes
+        // SAFETY: the entry is a real one, whose value was written before its lock was last
+        // released. Only two things write it again: an overwrite in place, and the reuse of its page.
+        // Each first locks and marks the entry and then looks for pins, and the entry was still
+        // current after this pin was taken, so each will see the pin and keep off. The slice
+        // borrows `self`, and so ends before the pin does.
+        unsafe { racy::frozen(self.words, self.len) }
     }
 }
