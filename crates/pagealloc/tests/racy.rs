@@ -58,6 +58,9 @@ fn loads_return_what_was_stored() {
         assert_eq!(racy::load(&words[start..], bytes.len(), &mut buffer), bytes);
         assert_eq!(racy::to_vec(&words[start..], bytes.len()), bytes);
         assert!(racy::equals(&words[start..], bytes));
+        let mut joined = vec![0; start];
+        racy::append(&words[start..], bytes.len(), &mut joined);
+        assert_eq!(joined.split_at(start), (&[0; 8][..start], bytes));
     });
 }
 
@@ -142,4 +145,19 @@ fn parts_of_words_are_written_alone() {
         |words| _ = racy::load_half(words, 2),
     ];
     assert!(calls.iter().all(|call| std::panic::catch_unwind(|| call(&words(2)[..1])).is_err()));
+}
+
+#[test]
+fn exactly_the_equal_bytes_are_found() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..100_000 {
+        // Neighbouring values provoke the borrows that inexact word tricks suffer from.
+        let near = rng.u8(..);
+        let mut pick = || near.wrapping_add(rng.u8(..3)) ^ (rng.u8(..2) << 7);
+        let (bytes, byte): ([u8; 16], u8) = (std::array::from_fn(|_| pick()), pick());
+        let expected = (0..16).map(|index| u32::from(bytes[index] == byte) << index).sum::<u32>();
+        let both = u128::from_le_bytes(bytes);
+        let words = [both as u64, (both >> 64) as u64].map(AtomicU64::new);
+        assert_eq!(racy::equal_bytes(&words, byte), expected);
+    }
 }

@@ -1,8 +1,8 @@
 //! Copies between bytes and atomic words that other threads may be writing.
 //!
-//! A copy that races returns a mix of old and new words, never undefined behaviour; the caller
+//! A copy that races returns a mix of old and new bytes, never undefined behaviour; the caller
 //! finds out by other means, such as a sequence number, whether to believe it. Every access is
-//! relaxed and stands for one of whole words, so what follows the bytes in their last word is
+//! relaxed and stands for some of whole words, so what follows the bytes in their last word is
 //! unspecified. Each function panics if `words` is too short for the bytes.
 #![allow(unsafe_code)]
 
@@ -101,11 +101,11 @@ pub fn store_byte(words: &[AtomicU64], index: usize, byte: u8) {
     bulk::store_byte(words, index, byte);
 }
 
-/// Two words as one vector, which is not read atomically as a whole.
-#[cfg(target_arch = "x86_64")]
+/// A bit for each byte of two words that equals `byte`, from the first word's low end. The words are
+/// not read atomically as a whole.
 #[inline(always)]
-pub fn load_vector(words: &[AtomicU64; 2]) -> std::arch::x86_64::__m128i {
-    bulk::load_vector(words)
+pub fn equal_bytes(words: &[AtomicU64; 2], byte: u8) -> u32 {
+    bulk::equal_bytes(words, byte)
 }
 
 /// Copies all of `from` to the start of `to`.
@@ -157,12 +157,20 @@ pub fn load_blocks<'a, const WORDS: usize>(
 /// Reads `len` bytes from the start of `words` into a new vector.
 #[inline]
 pub fn to_vec(words: &[AtomicU64], len: usize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(size_of_val(&words[..len.div_ceil(WORD)]));
+    append(words, len, &mut bytes);
+    bytes
+}
+
+/// Reads `len` bytes from the start of `words` onto the end of `bytes`, which allocates nothing if it
+/// has room for that many rounded up to a word.
+#[inline]
+pub fn append(words: &[AtomicU64], len: usize, bytes: &mut Vec<u8>) {
     let words = &words[..len.div_ceil(WORD)];
-    let mut bytes = Vec::<u8>::with_capacity(words.len() * WORD);
+    bytes.reserve(size_of_val(words));
     bulk::load(words, &mut bytes.spare_capacity_mut().as_chunks_mut::<WORD>().0[..words.len()]);
     // SAFETY: `bulk::load` initialised a word's bytes for each of `words`, at least `len` in all.
-    unsafe { bytes.set_len(len) };
-    bytes
+    unsafe { bytes.set_len(bytes.len() + len) };
 }
 
 /// Eight bytes that may be uninitialised, at any alignment.

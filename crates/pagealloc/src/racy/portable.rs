@@ -51,13 +51,17 @@ pub fn store_half(words: &[AtomicU64], index: usize, half: u32) {
     word.store(word.load(Relaxed) & !(0xffff_ffff << shift) | u64::from(half) << shift, Relaxed);
 }
 
-#[cfg(target_arch = "x86_64")]
 #[inline]
-pub fn load_vector([low, high]: &[AtomicU64; 2]) -> std::arch::x86_64::__m128i {
-    // SAFETY: every x86-64 processor has SSE2, and this touches no memory.
-    unsafe {
-        std::arch::x86_64::_mm_set_epi64x(high.load(Relaxed) as i64, low.load(Relaxed) as i64)
-    }
+pub fn equal_bytes([low, high]: &[AtomicU64; 2], byte: u8) -> u32 {
+    const ONES: u64 = u64::MAX / 0xff;
+    const LOW_SEVEN: u64 = ONES * 0x7f;
+    let half = |word: u64| {
+        let difference = word ^ (ONES * u64::from(byte));
+        let top_bit_if_zero = !(((difference & LOW_SEVEN) + LOW_SEVEN) | difference | LOW_SEVEN);
+        // The product gathers the eight top bits in its last byte.
+        ((top_bit_if_zero >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u32
+    };
+    half(low.load(Relaxed)) | half(high.load(Relaxed)) << 8
 }
 
 #[inline]

@@ -1,10 +1,13 @@
 //! Two words at a time, in assembly.
 //!
 //! The compiler never merges atomic accesses into vector ones, and may not race with plain ones.
-//! Assembly is opaque to it: the moves below stand for relaxed loads and stores of the aligned
-//! words that they cover, each yielding some value and nothing worse when it races.
+//! Assembly is opaque to it, and counts as whatever Rust could have done with the same effect. Here
+//! a load stands for relaxed loads of the words that it covers, and a store for relaxed
+//! `fetch_update`s that change the bytes that it covers. So the compiler sees no access narrower
+//! than a word, and a race yields some value and nothing worse.
 
 use std::arch::asm;
+use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set1_epi32};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -99,7 +102,7 @@ pub fn store(to: &[AtomicU64], from: &[u8]) {
 #[inline(always)]
 pub fn load_block<const START: usize>(from: &[AtomicU64], to: &mut [MaybeUninit<u64>]) {
     assert!(START + BLOCK <= from.len());
-    let (low, high): (std::arch::x86_64::__m128i, std::arch::x86_64::__m128i);
+    let (low, high): (__m128i, __m128i);
     // SAFETY: the moves read the four words from `START`, and the write is to a slice of that size.
     unsafe {
         asm!(
@@ -169,13 +172,15 @@ pub fn store_half(words: &[AtomicU64], index: usize, half: u32) {
 }
 
 #[inline(always)]
-pub fn load_vector(words: &[AtomicU64; 2]) -> std::arch::x86_64::__m128i {
+pub fn equal_bytes(words: &[AtomicU64; 2], byte: u8) -> u32 {
+    // Without SSSE3 a product spreads a byte in fewer steps than shuffles do.
+    let spread = (u32::from(byte) * 0x0101_0101).cast_signed();
     let vector;
-    // SAFETY: the move covers exactly the two words.
+    // SAFETY: the move covers exactly the two words, and every x86-64 processor has SSE2.
     unsafe {
         asm!("movdqu {}, [{}]", out(xmm_reg) vector, in(reg) words, options(nostack, readonly, preserves_flags));
+        _mm_movemask_epi8(_mm_cmpeq_epi8(vector, _mm_set1_epi32(spread))) as u32
     }
-    vector
 }
 
 #[inline]
