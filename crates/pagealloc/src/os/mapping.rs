@@ -1,6 +1,7 @@
 //! One reservation of address space.
 #![allow(unsafe_code)]
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Mutex;
@@ -38,16 +39,16 @@ impl Mapping {
         let padding = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
         let reserved = sys::map(bytes + padding).map_err(|source| Error::Map { bytes, source })?;
         advice::prepare(reserved, node);
-        let first = reserved.cast::<u8>();
-        let skip = if padding == 0 { 0 } else { first.addr().get().wrapping_neg() % HUGE_PAGE };
-        // SAFETY: `skip` is at most the padding, so `bytes` of the reservation follow it.
-        let start = unsafe { first.add(skip) }.cast();
+        let align =
+            |first: NonZeroUsize| first.saturating_add(first.get().wrapping_neg() % HUGE_PAGE);
+        let start = if padding == 0 { reserved } else { reserved.map_addr(align) }.cast();
         Ok(Self { start, words: bytes / WORD, reserved, advising: Mutex::new(()) })
     }
 
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the range is aligned, zero-initialised, and mapped until `self` drops.
+        // SAFETY: aligning the start skipped less than the padding, so the range is within the
+        // reservation, which is zero-initialised and mapped until `self` drops.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.words) }
     }
 
@@ -72,7 +73,7 @@ impl Mapping {
         let part = self.part(bytes);
         // SAFETY: `part` is whole OS pages of a reservation made by `sys::map`.
         if !part.is_empty() && !unsafe { sys::discard(part) } {
-            // Locked memory cannot be discarded.
+            // The system refused, as it may for locked memory, so the pages stay resident.
             part.iter().for_each(|word| word.store(0, Relaxed));
         }
     }

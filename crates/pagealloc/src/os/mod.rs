@@ -16,15 +16,34 @@ mod advice;
 #[path = "plain.rs"]
 mod advice;
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 #[cfg(not(loom))]
-pub use {mapping::Mapping, sys::os_page_bytes};
+pub use mapping::Mapping;
 #[cfg(loom)]
-pub use {model::Mapping, model::os_page_bytes};
+use model as sys;
+#[cfg(loom)]
+pub use model::Mapping;
 
 /// The size and alignment of a transparent huge page.
 pub const HUGE_PAGE: usize = 2 << 20;
 
-/// Rounds up to whole pages of the operating system.
+/// The size of the operating system's pages, the unit in which memory is charged.
+#[inline]
+pub fn os_page_bytes() -> usize {
+    // Relaxed, since every thread that finds it unset stores the same size.
+    static KNOWN: AtomicUsize = AtomicUsize::new(0);
+    let mut bytes = KNOWN.load(Relaxed);
+    if bytes == 0 {
+        bytes = sys::page_bytes();
+        KNOWN.store(bytes, Relaxed);
+    }
+    bytes
+}
+
+/// Rounds up to whole pages of the operating system, whose size is a power of two.
+#[inline]
 pub fn whole_os_pages(bytes: usize) -> usize {
-    bytes.next_multiple_of(os_page_bytes())
+    let mask = os_page_bytes() - 1;
+    (bytes + mask) & !mask
 }

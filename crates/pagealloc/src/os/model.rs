@@ -10,7 +10,7 @@ use crate::primitive::AtomicU64;
 use crate::{Error, WORD};
 
 /// One cache line, so that models stay small.
-pub fn os_page_bytes() -> usize {
+pub fn page_bytes() -> usize {
     64
 }
 

@@ -10,8 +10,7 @@ use windows_sys::Win32::System::Memory::{
     VirtualUnlock,
 };
 
-/// The size of the operating system's pages, the unit in which memory is charged.
-pub fn os_page_bytes() -> usize {
+pub fn page_bytes() -> usize {
     4096
 }
 
