@@ -1,6 +1,7 @@
 //! Waiting for another caller's load, as a thread or as a task.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -12,7 +13,10 @@ use crate::engine::lock;
 
 /// How long a thread waits for a task's load. The task may need that very thread in order to run,
 /// and nothing can tell.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TASK_PATIENCE: Duration = Duration::from_secs(1);
+/// How long threads wait for a thread's load before one of them runs its own loader too. The load may
+/// be waiting for one of them by way of a join or a pool, and nothing can tell that from a slow one.
+const THREAD_PATIENCE: Duration = Duration::from_millis(if cfg!(test) { 500 } else { 30_000 });
 
 /// What a load made, for waiters that do not find it in the cache.
 #[derive(Debug)]
@@ -31,6 +35,8 @@ pub struct Flight {
     /// Wakers are users' code, so none is cloned, woken or dropped under this lock.
     tasks: Mutex<BTreeMap<u64, Waker>>,
     threads: Condvar,
+    /// How many waiters have run out of patience. It guards no data.
+    stand_ins: AtomicU32,
 }
 
 impl Flight {
@@ -45,6 +51,25 @@ impl Flight {
     fn has_landed(&self) -> bool {
         self.outcome.get().is_some()
     }
+
+    /// Says whether it landed in time.
+    fn wait(&self, patience: Duration) -> bool {
+        drop(self.threads.wait_timeout_while(lock(&self.tasks), patience, |_| !self.has_landed()));
+        self.has_landed()
+    }
+
+    /// Waits until it lands, or this waiter is the one that stands in for this span of patience.
+    fn wait_or_stand_in(&self) -> Woken {
+        loop {
+            let before = self.stand_ins.load(Relaxed);
+            if self.wait(THREAD_PATIENCE) {
+                return Woken::Landed;
+            }
+            if self.stand_ins.compare_exchange(before, before + 1, Relaxed, Relaxed).is_ok() {
+                return Woken::Overdue;
+            }
+        }
+    }
 }
 
 /// Why a wait is over.
@@ -55,6 +80,8 @@ pub enum Woken {
     Cycle,
     /// The load's task may be unable to run while this thread waits.
     Stalled,
+    /// The load's thread has taken so long that it may be waiting for this one.
+    Overdue,
 }
 
 /// One caller's place among a load's waiters.
@@ -77,15 +104,12 @@ impl Waiter {
 
     pub fn block(&self) -> Woken {
         let Some(_dependency) = Dependency::on(self.load) else { return Woken::Cycle };
-        let (flight, pending) = (&*self.flight, |_: &mut _| !self.flight.has_landed());
-        match self.load.runner() {
-            Runner::Thread => drop(flight.threads.wait_while(lock(&flight.tasks), pending)),
-            Runner::Task if self.load.began_here() => {}
-            Runner::Task => {
-                drop(flight.threads.wait_timeout_while(lock(&flight.tasks), PATIENCE, pending));
-            }
-        }
-        if flight.has_landed() { Woken::Landed } else { Woken::Stalled }
+        let patience = match self.load.runner() {
+            Runner::Thread => return self.flight.wait_or_stand_in(),
+            Runner::Task if self.load.began_here() => Duration::ZERO,
+            Runner::Task => TASK_PATIENCE,
+        };
+        if self.flight.wait(patience) { Woken::Landed } else { Woken::Stalled }
     }
 
     /// Each poll may come from another task, with another waker and other loads around it.

@@ -2,6 +2,8 @@
 
 mod flight;
 mod nesting;
+#[cfg(test)]
+mod overdue;
 mod table;
 mod turn;
 
@@ -25,8 +27,10 @@ impl Cache {
     ///   not stored, and no later caller gets it.
     /// - A value that is too large to cache is returned all the same.
     /// - `load` may use the cache. If it asks for a key whose load is waiting for it, such as its
-    ///   own, that inner call runs its own loader and stores nothing. The cache cannot see this
-    ///   through another thread or task that `load` starts and waits for.
+    ///   own, that inner call runs its own loader and stores nothing.
+    /// - The cache cannot see such a cycle through another thread that `load` waits for. So for each
+    ///   30 seconds that a load lasts, one waiting thread runs its loader too, and the first value
+    ///   is stored and shared.
     ///
     /// ```
     /// let cache = furrballs::Cache::new(1 << 20)?;
@@ -92,7 +96,8 @@ impl Cache {
     /// only if this call has to load. If the call is dropped meanwhile, a waiter takes over.
     ///
     /// Blocking and async callers share loads. A blocked thread could be the one that the load needs,
-    /// so it takes over after a second, or at once if the load began on that thread.
+    /// so it takes over after a second, or at once if the load began on that thread. A task has no
+    /// timer, so `load` must not wait for another task that asks for the same key.
     #[inline]
     pub fn get_or_insert_async<V: AsRef<[u8]>>(
         &self,

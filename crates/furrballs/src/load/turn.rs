@@ -101,6 +101,13 @@ impl<'a> Request<'a> {
                 tracing::debug!("a blocking call took over from an async load");
                 engine.loads.detach(self.key.hash, waiter.load);
             }
+            Woken::Overdue => {
+                tracing::warn!("a load is overdue, and may depend on a caller that waits for it");
+                // As the same load, so that whichever ends first stores and serves the other waiters.
+                let load =
+                    || Turn::Load(Load { request: self, id: waiter.load, is_refresh: false });
+                return self.current().map_or_else(load, Turn::Done);
+            }
         }
         self.first_turn()
     }

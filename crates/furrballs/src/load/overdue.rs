@@ -1,0 +1,49 @@
+//! Loads that outlast their waiters' patience, which is short in the crate's own tests.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use crate::{Cache, Value};
+
+/// Loads the key, with a loader that starts `threads` callers of the same key and waits for them.
+fn load_through_threads(
+    cache: &Cache,
+    threads: usize,
+    inner: impl Fn() -> &'static str + Sync,
+) -> Vec<Value> {
+    let mut values = Vec::new();
+    let outer = cache.get_or_insert_with("key", || {
+        thread::scope(|scope| {
+            let start = |_| scope.spawn(|| cache.get_or_insert_with("key", &inner));
+            let callers: Vec<_> = (0..threads).map(start).collect();
+            values.extend(callers.into_iter().map(|caller| caller.join().unwrap()));
+        });
+        "outer"
+    });
+    assert_eq!(outer, "outer");
+    values
+}
+
+#[test]
+fn one_waiter_stands_in_for_a_load_that_waits_for_them_all() {
+    let (cache, loads) = (Cache::new(1 << 20).unwrap(), AtomicUsize::new(0));
+    let values = load_through_threads(&cache, 8, || {
+        loads.fetch_add(1, Relaxed);
+        thread::sleep(std::time::Duration::from_millis(20));
+        "inner"
+    });
+    assert_eq!(values, ["inner"; 8]);
+    // A second has its turn only if the machine stalls for a whole span of patience.
+    assert!(loads.into_inner() <= 2);
+    assert_eq!(cache.get("key").unwrap(), "inner");
+}
+
+#[test]
+fn a_write_wins_over_a_stand_in() {
+    let cache = Cache::new(1 << 20).unwrap();
+    let values = load_through_threads(&cache, 1, || {
+        cache.remove("key");
+        "stale"
+    });
+    assert!(values == ["stale"] && !cache.contains_key("key"));
+}
