@@ -28,7 +28,8 @@ fn colliding(capacity: usize) -> impl Iterator<Item = Cache> {
         [Policy::Remarc, Policy::Arc].map(|policy| {
             println!("hash {hash:#x}, {nodes} nodes, {policy:?}");
             let builder = Builder { fixed_hash: Some(hash), ..Cache::builder(capacity) };
-            builder.policy(policy).topology(Topology::simulated(nodes)).build().unwrap()
+            let cache = builder.policy(policy).topology(Topology::simulated(nodes)).build();
+            cache.unwrap().on_node(0).unwrap()
         })
     })
 }

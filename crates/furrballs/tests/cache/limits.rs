@@ -1,6 +1,6 @@
 //! Input at and beyond the limits.
 
-use furrballs::{Cache, Error, Topology};
+use furrballs::{Cache, Error};
 
 use crate::support::*;
 
@@ -75,7 +75,7 @@ fn a_refused_insert_removes_the_older_value_and_nothing_else() {
 fn a_node_that_does_not_exist_is_an_error() {
     // The smaller cache keeps one store for all four nodes.
     for capacity in [64 * KIB, 4 * MIB] {
-        let cache = Cache::builder(capacity).topology(Topology::simulated(4)).build().unwrap();
+        let cache = Cache::builder(capacity).topology(simulated(4)).build().unwrap();
         cache.on_node(3).unwrap().insert("key", "value").unwrap();
         assert_eq!(cache.on_node(0).unwrap().get("key").unwrap(), "value");
         assert!(matches!(cache.on_node(4), Err(Error::NoSuchNode(node)) if node.get() == 4));

@@ -1,13 +1,13 @@
 //! Placement, the walk, gravity and the Annex, counted on simulated nodes.
 
-use furrballs::{Builder, Cache, Error, NodeStats, Placement, Policy, Topology};
+use furrballs::{Builder, Cache, Error, NodeStats, Placement, Policy};
 
 use crate::support::*;
 
 const POLICIES: [Policy; 3] = [Policy::Remarc, Policy::Arc, Policy::Lru];
 
 fn on(nodes: usize, capacity: usize) -> Builder {
-    Cache::builder(capacity).topology(Topology::simulated(nodes)).seed(1)
+    Cache::builder(capacity).topology(simulated(nodes)).seed(1)
 }
 
 fn total(cache: &Cache, count: fn(&NodeStats) -> u64) -> u64 {

@@ -1,6 +1,6 @@
 //! Nothing is evicted while there is room, and a full cache is really full.
 
-use furrballs::{Cache, Topology};
+use furrballs::Cache;
 
 use crate::support::*;
 
@@ -29,8 +29,7 @@ fn the_first_eviction_waits_for_four_fifths() {
     ];
     for (capacity, len) in shapes {
         for nodes in [1, 3] {
-            let cache =
-                Cache::builder(capacity).topology(Topology::simulated(nodes)).build().unwrap();
+            let cache = Cache::builder(capacity).topology(simulated(nodes)).build().unwrap();
             let (handles, mut count, mut share) = (handles(&cache), 0, 0.0);
             while cache.stats().evictions == 0 {
                 count += 1;
@@ -131,7 +130,7 @@ fn a_cache_in_which_everything_is_warm_still_makes_room() {
 
 #[test]
 fn a_sweep_that_was_under_way_stops_evicting_once_there_is_room() {
-    let cache = Cache::builder(16 * MIB).topology(Topology::simulated(1)).build().unwrap();
+    let cache = Cache::builder(16 * MIB).topology(simulated(1)).build().unwrap();
     let mut ids = 0..;
     let mut insert = || cache.insert(key(ids.next().unwrap()), [0; 100]).unwrap();
     // The first slices leave most of their page for later writes to sweep.

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use furrballs::{Cache, Topology};
+use furrballs::Cache;
 
 use crate::support::*;
 
@@ -108,7 +108,7 @@ fn eviction_shows_no_stale_or_foreign_value() {
 #[test]
 fn two_nodes_keep_the_promises_while_keys_move_between_them() {
     for (keys, lossy) in [(16, false), (20_000, true)] {
-        let cache = Cache::builder(MIB).topology(Topology::simulated(2)).build().unwrap();
+        let cache = Cache::builder(MIB).topology(simulated(2)).build().unwrap();
         Stress { keys, max_len: 200, ops: 60_000, lossy, ballast: 0 }.run(&cache);
         let stats = cache.stats();
         assert!(

@@ -7,12 +7,20 @@ pub const MIB: usize = 1 << 20;
 /// The shortest value that [`value`] makes.
 pub const STAMP: usize = 16;
 
+/// A machine on which the calling thread is at home on node 0. Otherwise its node would depend on how
+/// many threads of other tests had asked for theirs.
+pub fn simulated(nodes: usize) -> Topology {
+    let topology = Topology::simulated(nodes);
+    topology.pin_current_thread(0.into()).unwrap();
+    topology
+}
+
 /// Each policy, on one node and on three.
 pub fn setups(capacity: usize) -> impl Iterator<Item = Builder> {
     [1, 3].into_iter().flat_map(move |nodes| {
         [Policy::Remarc, Policy::Arc, Policy::Lru].into_iter().map(move |policy| {
             println!("{capacity} bytes, {nodes} nodes, {policy:?}");
-            Cache::builder(capacity).policy(policy).topology(Topology::simulated(nodes)).seed(1)
+            Cache::builder(capacity).policy(policy).topology(simulated(nodes)).seed(1)
         })
     })
 }
