@@ -30,6 +30,8 @@ mod entry;
 mod index;
 #[cfg(not(loom))]
 mod map;
+#[cfg(all(test, not(loom)))]
+mod races;
 mod read;
 mod resize;
 #[cfg(not(loom))]

@@ -4,17 +4,19 @@
 //! steps, and the other side runs there.
 
 use std::cell::RefCell;
-
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use cmap_seqlock::Glance;
 use gravity::Owner;
 use policy_remarc::{Queue, Score};
 
 use super::fetch::{Proof, Sighting};
 use super::migrate::Move;
+use super::queues::Dirt;
 use super::remote::{Numa, Trail};
+use super::room::Effort;
 use crate::{Builder, Cache, Topology};
 
 type Stop = (&'static str, Box<dyn FnOnce()>);
@@ -119,6 +121,70 @@ fn a_key_that_moves_behind_a_walk_is_not_missed() {
     rig.0[1].insert(KEY, "value").unwrap();
     let mover = rig.clone();
     assert!(race("left home", || rig.0[0].get(KEY), move || mover.move_to(0)).is_some());
+}
+
+#[test]
+fn a_walk_that_ends_in_the_middle_of_a_move_is_not_a_miss() {
+    let rig = Rig::new();
+    rig.0[1].insert(KEY, "value").unwrap();
+    let (reader, (resume, resumed), (left, has_left)) =
+        (rig.0[0].clone(), mpsc::channel(), mpsc::channel());
+    let read = thread::spawn(move || {
+        let pause = move || {
+            left.send(()).unwrap();
+            resumed.recv().unwrap()
+        };
+        race("left home", || reader.get(KEY), pause)
+    });
+    has_left.recv().unwrap();
+    race_thread(
+        "filtered out",
+        || rig.move_to(0),
+        move || {
+            resume.send(()).unwrap();
+            assert!(read.join().unwrap().is_some());
+        },
+    );
+}
+
+/// A move that held a later lock while it waited for an earlier one could deadlock.
+#[test]
+fn a_move_takes_its_stripe_and_then_its_buckets_by_node() {
+    for (from, to, holds_stripe) in [(0, 1, true), (0, 1, false), (1, 0, false)] {
+        let rig = Rig::new();
+        rig.0[from].insert(KEY, "value").unwrap();
+        let (engine, key, planned) = (&rig.0[0].engine, rig.0[0].key(KEY), rig.plan_move(to));
+        let (copied, has_copied) = mpsc::channel();
+        thread::scope(|scope| {
+            let _stripe = holds_stripe.then(|| rig.numa().stripes.lock(key.hash));
+            let _bucket = (!holds_stripe).then(|| engine.lock_in(Owner::new(0), &key));
+            let signal = move || copied.send(()).unwrap();
+            scope.spawn(|| assert!(race("copied", || rig.carry_out(planned), signal)));
+            has_copied.recv().unwrap();
+            thread::sleep(Duration::from_millis(50));
+            match engine.store(Owner::new(1)).index.glance(key.hash) {
+                Glance::Maybe(_) => assert_eq!(from, 1, "the key has moved"),
+                Glance::Absent => assert_eq!(from, 0, "the key has moved"),
+                Glance::Unsure => panic!("the later bucket is locked"),
+            }
+        });
+    }
+}
+
+#[test]
+fn a_hint_does_not_lead_to_a_copy_that_a_sweep_has_left_behind() {
+    let rig = Rig::new().hinted(b"old");
+    let (owner, before) = (&rig.0[0], rig.sight(0).location);
+    // They keep the sweep from finishing, and the page from being freed.
+    (0..100u8).for_each(|id| owner.insert([id], "").unwrap());
+    owner.engine.seal_early(Dirt::MOSTLY, |_| true);
+    let mut job = owner.engine.plan(&Effort::default());
+    while rig.sight(0).location == before {
+        assert!(job.is_some());
+        let _ = owner.engine.slice(&mut job, &mut Effort::default(), &mut Default::default());
+    }
+    owner.insert(KEY, "new").unwrap();
+    assert!(job.is_some() && rig.0[2].get(KEY).unwrap() == "new");
 }
 
 #[test]
