@@ -70,6 +70,9 @@ pub enum Error {
         /// The system's reason.
         source: std::io::Error,
     },
+    /// The global allocator refused memory.
+    #[error(transparent)]
+    Allocation(#[from] std::collections::TryReserveError),
     /// A size is beyond what can be addressed.
     #[error("{requested} is over the limit of {limit} {unit}")]
     Limit {
