@@ -1,98 +1,144 @@
-//! The heap beside mimalloc and bumpalo. Each subject holds a window of records, and frees the oldest
-//! to allocate and write the next, as a cache does. Times are for one record.
-#![allow(missing_docs, reason = "criterion_group! defines a public function")]
+//! The heap beside mimalloc and bumpalo. Each holds a window of records, and frees some to allocate
+//! and write the next, as a cache does. Only the heap keeps its resident memory within a bound.
+
+mod contest;
 
 use std::collections::VecDeque;
 use std::hint::black_box;
+use std::time::Instant;
 
 use bumpalo::Bump;
-use criterion::{Criterion, criterion_group, criterion_main};
-use pagealloc::{Budget, Heap, PoolId, Priority, racy};
+use contest::{Contest, Contestant};
+use fastrand::Rng;
+use pagealloc::{Budget, Heap, OpenPage, PoolId, Priority, racy};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-const WINDOW: usize = 64 << 20;
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const WINDOW: usize = 64 * MIB;
 /// The size of the heap's pages at that budget, and so of bumpalo's arenas.
-const ARENA: usize = 128 << 10;
+const ARENA: usize = 128 * KIB;
+
+/// What is held, and the order in which it is freed.
+struct Window<T> {
+    held: VecDeque<(T, usize)>,
+    bytes: usize,
+    shuffle: Option<Rng>,
+}
+
+impl<T> Window<T> {
+    fn new(shuffled: bool) -> Self {
+        Self { held: VecDeque::new(), bytes: 0, shuffle: shuffled.then(|| Rng::with_seed(2)) }
+    }
+
+    fn hold(&mut self, item: T, bytes: usize) {
+        self.bytes += bytes;
+        self.held.push_back((item, bytes));
+    }
+
+    fn evict(&mut self) -> T {
+        let victim = match &mut self.shuffle {
+            Some(rng) => self.held.swap_remove_front(rng.usize(..self.held.len())),
+            None => self.held.pop_front(),
+        };
+        let (item, bytes) = victim.expect("a record is smaller than the window");
+        self.bytes -= bytes;
+        item
+    }
+
+    fn evict_for(&mut self, bytes: usize) -> Option<T> {
+        (self.bytes + bytes > WINDOW).then(|| self.evict())
+    }
+}
 
 /// Cycles through `records`, having first gone round the window so that it is all resident.
-fn subject(
-    criterion: &mut Criterion,
-    id: &str,
-    records: &[&[u8]],
-    mut allocate: impl FnMut(&[u8]),
-) {
-    let (mut records, mut written) = (records.iter().cycle(), 0);
-    while written < 3 * WINDOW
-        && let Some(record) = records.next()
-    {
-        allocate(record);
-        written += record.len();
-    }
-    criterion.bench_function(id, |bencher| {
-        bencher.iter(|| allocate(black_box(records.next().unwrap())))
-    });
+fn contestant<'a>(records: &'a [&[u8]], mut allocate: impl FnMut(&[u8]) + 'a) -> Contestant<'a> {
+    let mut records = records.iter().cycle();
+    let mut sample = move || {
+        let (start, mut written, mut count) = (Instant::now(), 0, 0);
+        while written < 2 * WINDOW
+            && let Some(record) = records.next()
+        {
+            allocate(record);
+            (written, count) = (written + record.len(), count + 1);
+        }
+        start.elapsed().as_nanos() as f64 / f64::from(count)
+    };
+    (0..2).for_each(|_| _ = sample());
+    Box::new(sample)
 }
 
-fn pagealloc() -> impl FnMut(&[u8]) {
-    let heap = Heap::<()>::new(Budget::new(WINDOW), WINDOW, &[None], 1).unwrap();
-    let (mut open, mut sealed) = (None::<pagealloc::OpenPage>, VecDeque::new());
+fn pagealloc(shuffled: bool, limit: usize) -> impl FnMut(&[u8]) {
+    let heap = Heap::<()>::new(Budget::new(limit), limit, &[None], 1).unwrap();
+    let pool = heap.pool(PoolId::FIRST).clone();
+    let (mut open, mut window) = (None::<OpenPage>, Window::new(shuffled));
     move |record| loop {
         if let Some(location) = open.as_mut().and_then(|page| page.bump(record.len())) {
-            break racy::store(heap.pool(PoolId::FIRST).words(location), record);
+            break racy::store(pool.words(location), record);
         }
-        sealed.extend(open.take().map(|page| heap.seal(page)));
+        if let Some(page) = open.take().map(|page| heap.seal(page)) {
+            window.hold(page, heap.page(page).filled());
+        }
+        while let Some(page) = window.evict_for(record.len()) {
+            heap.free(page);
+        }
         open = heap.open(PoolId::FIRST, record.len(), Priority::Ordinary).ok();
         if open.is_none() {
-            heap.free(sealed.pop_front().unwrap());
+            heap.free(window.evict());
         }
     }
 }
 
-fn mimalloc() -> impl FnMut(&[u8]) {
-    let (mut held, mut bytes) = (VecDeque::<Box<[u8]>>::new(), 0);
+fn mimalloc(shuffled: bool) -> impl FnMut(&[u8]) {
+    let mut window = Window::<Box<[u8]>>::new(shuffled);
     move |record| {
-        bytes += record.len();
-        while bytes > WINDOW {
-            bytes -= held.pop_front().unwrap().len();
-        }
-        held.push_back(record.into());
+        while window.evict_for(record.len()).is_some() {}
+        window.hold(black_box(record.into()), record.len());
     }
 }
 
-/// An arena keeps the largest chunk that it ever needed, so the window is not a bound.
-fn bumpalo() -> impl FnMut(&[u8]) {
-    let (mut open, mut used) = (Bump::with_capacity(ARENA), 0);
-    let (mut sealed, mut bytes) = (VecDeque::<(Bump, usize)>::new(), 0);
+/// An arena that is reused keeps the largest chunk that it ever needed.
+fn bumpalo(shuffled: bool) -> impl FnMut(&[u8]) {
+    let (mut open, mut used, mut window) = (Bump::with_capacity(ARENA), 0, Window::new(shuffled));
+    let mut idle = Vec::new();
     move |record| {
         if used > 0 && used + record.len() > ARENA {
-            let oldest = if bytes > WINDOW { sealed.pop_front() } else { None };
-            let (mut next, freed) = oldest.unwrap_or_else(|| (Bump::with_capacity(ARENA), 0));
+            idle.extend(std::iter::from_fn(|| window.evict_for(used + record.len())));
+            let mut next = idle.pop().unwrap_or_else(|| Bump::with_capacity(ARENA));
             next.reset();
-            bytes = bytes + used - freed;
-            sealed.push_back((std::mem::replace(&mut open, next), std::mem::take(&mut used)));
+            window.hold(std::mem::replace(&mut open, next), std::mem::take(&mut used));
         }
         used += record.len();
         black_box(open.alloc_slice_copy(record));
     }
 }
 
-fn records(criterion: &mut Criterion) {
-    let (source, mut rng) = (vec![7; 1 << 20], fastrand::Rng::with_seed(1));
+fn main() {
+    let contest = Contest::new("Nanoseconds a record", ["`Heap`", "mimalloc", "bumpalo"]);
+    let (source, mut rng) = (vec![7; 8 * MIB], Rng::with_seed(1));
     for (name, sizes) in [
-        ("64_B", 64..=64),
-        ("16_B_to_1_KiB", 16..=1024),
-        ("16_KiB", 16 << 10..=16 << 10),
-        ("256_KiB", 256 << 10..=256 << 10),
-        ("64_KiB_to_1_MiB", 64 << 10..=1 << 20),
+        ("16 B", 16..=16),
+        ("64 B", 64..=64),
+        ("16 B to 1 KiB", 16..=KIB),
+        ("1 to 32 KiB", KIB..=32 * KIB),
+        ("64 KiB", 64 * KIB..=64 * KIB),
+        ("8 MiB", 8 * MIB..=8 * MIB),
+        ("64 KiB to 1 MiB", 64 * KIB..=MIB),
+        ("64 KiB to 8 MiB", 64 * KIB..=8 * MIB),
     ] {
         let records: Vec<_> = (0..4096).map(|_| &source[..rng.usize(sizes.clone())]).collect();
-        subject(criterion, &format!("{name}/pagealloc"), &records, pagealloc());
-        subject(criterion, &format!("{name}/mimalloc"), &records, mimalloc());
-        subject(criterion, &format!("{name}/bumpalo"), &records, bumpalo());
+        let row = |order: &str, shuffled, limit| {
+            contest.row(&format!("{name}{order}"), || {
+                [
+                    contestant(&records, pagealloc(shuffled, limit)),
+                    contestant(&records, mimalloc(shuffled)),
+                    contestant(&records, bumpalo(shuffled)),
+                ]
+            });
+        };
+        row("", false, WINDOW);
+        if *sizes.start() >= 64 * KIB && sizes.start() < sizes.end() {
+            row(", freed at random", true, WINDOW);
+            row(", the same with a quarter to spare", true, WINDOW + WINDOW / 4);
+        }
     }
 }
-
-criterion_group!(benches, records);
-criterion_main!(benches);

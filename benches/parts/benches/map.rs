@@ -1,20 +1,24 @@
-//! The map beside papaya and dashmap, on 64-bit keys and values. Times are for one call.
-#![allow(missing_docs, reason = "criterion_group! defines a public function")]
+//! The map beside dashmap and papaya, on 64-bit keys and values.
+
+mod contest;
 
 use std::hint::black_box;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Barrier, OnceLock};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use cmap_seqlock::Map;
-use criterion::{Criterion, criterion_group, criterion_main};
-use dashmap::DashMap;
+use contest::{Contest, Contestant};
+use fastrand::Rng;
 use foldhash::fast::RandomState;
 
-/// Papaya allocates each entry.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+type Map = cmap_seqlock::Map<u64, u64>;
+type DashMap = dashmap::DashMap<u64, u64, RandomState>;
+type Papaya = papaya::HashMap<u64, u64, RandomState>;
 
 /// The calls that share one of papaya's guards, which is its fastest use.
-const BATCH: u64 = 256;
+const BATCH: u64 = 250;
 
 enum Call {
     Get(u64),
@@ -22,13 +26,13 @@ enum Call {
     Remove(u64),
 }
 
-trait Subject: Sync {
+trait Subject: Sync + 'static {
     /// Every subject starts small and grows.
     fn empty() -> Self;
     fn run(&self, calls: impl Iterator<Item = Call>);
 }
 
-impl Subject for Map<u64, u64> {
+impl Subject for Map {
     fn empty() -> Self {
         Self::new(1 << 24).unwrap()
     }
@@ -44,7 +48,8 @@ impl Subject for Map<u64, u64> {
     }
 }
 
-impl Subject for DashMap<u64, u64, RandomState> {
+impl Subject for DashMap {
+    /// Its default on 32 cores. That on two has too few shards for 64 threads.
     fn empty() -> Self {
         Self::with_hasher_and_shard_amount(RandomState::default(), 128)
     }
@@ -60,7 +65,7 @@ impl Subject for DashMap<u64, u64, RandomState> {
     }
 }
 
-impl Subject for papaya::HashMap<u64, u64, RandomState> {
+impl Subject for Papaya {
     fn empty() -> Self {
         Self::default()
     }
@@ -77,57 +82,107 @@ impl Subject for papaya::HashMap<u64, u64, RandomState> {
     }
 }
 
-/// The time for `threads` threads to make `calls` calls between them, given each call's number.
-fn time(
-    map: &impl Subject,
-    (threads, calls): (u64, u64),
-    call: impl Fn(u64, &mut fastrand::Rng) -> Call + Sync,
-) -> Duration {
-    let (batches, start) = (calls.div_ceil(BATCH * threads), Instant::now());
-    let work = |thread: u64| {
-        let mut rng = fastrand::Rng::new();
-        for batch in thread * batches..(thread + 1) * batches {
-            map.run((batch * BATCH..(batch + 1) * BATCH).map(|number| call(number, &mut rng)));
+/// Runs batches on threads that start together, until `batch` says that it ran none.
+fn time(threads: u64, batch: impl Fn(&mut Rng, Instant) -> bool + Sync) -> f64 {
+    let (gate, start) = (Barrier::new(threads as usize), OnceLock::new());
+    let (batches, nanoseconds) = (AtomicU64::new(0), AtomicU64::new(0));
+    let work = || {
+        gate.wait();
+        let (mut rng, start) = (Rng::new(), *start.get_or_init(Instant::now));
+        let done = (0..).take_while(|_| batch(&mut rng, start)).count();
+        if done > 0 {
+            nanoseconds.fetch_max(start.elapsed().as_nanos() as u64, Relaxed);
+            batches.fetch_add(done as u64, Relaxed);
         }
     };
-    std::thread::scope(|scope| {
-        (1..threads).for_each(|thread| _ = scope.spawn(move || work(thread)));
-        work(0);
+    thread::scope(|scope| {
+        (1..threads).for_each(|_| _ = scope.spawn(work));
+        work();
     });
-    start.elapsed().mul_f64(calls as f64 / (batches * threads * BATCH) as f64)
+    nanoseconds.into_inner() as f64 / (batches.into_inner() * BATCH) as f64
 }
 
-fn subject<S: Subject>(criterion: &mut Criterion, name: &str, keys: u64, threads: u64) {
-    let fill = |map: &S| time(map, (threads, keys), |key, _| Call::Insert(key));
-    let mut bench = |work: &str, time: &dyn Fn(u64) -> Duration| {
-        let id = format!("{keys}_keys/{threads}_threads/{work}/{name}");
-        criterion.bench_function(&id, |bencher| bencher.iter_custom(time));
-    };
+/// Makes one call for each key.
+fn each_key(map: &impl Subject, keys: u64, threads: u64, call: impl Fn(u64) -> Call + Sync) -> f64 {
+    let next = AtomicU64::new(0);
+    time(threads, |_, _| {
+        let first = next.fetch_add(BATCH, Relaxed);
+        (first < keys).then(|| map.run((first..first + BATCH).map(&call))).is_some()
+    })
+}
+
+fn steady<S: Subject>(
+    (keys, threads): (u64, u64),
+    call: impl Fn(&mut Rng) -> Call + Sync + 'static,
+) -> Contestant<'static> {
     let map = S::empty();
-    fill(&map);
-    macro_rules! bench_calls {
-        ($work:literal, |$rng:ident| $call:expr) => {
-            bench($work, &|calls| time(&map, (threads, calls), |_, $rng| $call));
-        };
-    }
-    bench_calls!("hit", |rng| Call::Get(rng.u64(..keys)));
-    bench_calls!("miss", |rng| Call::Get(keys + rng.u64(..keys)));
-    bench_calls!("overwrite", |rng| Call::Insert(rng.u64(..keys)));
-    bench_calls!("insert_or_remove", |rng| {
-        let key = rng.u64(..2 * keys);
-        if rng.bool() { Call::Insert(key) } else { Call::Remove(key) }
-    });
-    // The time for all the keys.
-    bench("fill", &|rounds| (0..rounds).map(|_| fill(&S::empty())).sum());
+    each_key(&map, keys, 1, Call::Insert);
+    let run = move |threads, millis| {
+        time(threads, |rng, start| {
+            let due = start.elapsed() < Duration::from_millis(millis);
+            due.then(|| map.run((0..BATCH).map(|_| call(rng)))).is_some()
+        })
+    };
+    Box::new(move || {
+        // The other contestants have had the processor's caches.
+        run(1, if keys > 1000 { 8 } else { 1 });
+        run(threads, if threads > 2 { 30 } else { 10 })
+    })
 }
 
-fn maps(criterion: &mut Criterion) {
-    for (keys, threads) in [(1 << 13, 1), (1 << 13, 2), (1_000_000, 1), (1_000_000, 2)] {
-        subject::<Map<u64, u64>>(criterion, "cmap-seqlock", keys, threads);
-        subject::<DashMap<u64, u64, RandomState>>(criterion, "dashmap", keys, threads);
-        subject::<papaya::HashMap<u64, u64, RandomState>>(criterion, "papaya", keys, threads);
-    }
+/// Fills new maps, and times either that or the removal of every key.
+fn whole<S: Subject>((keys, threads): (u64, u64), removal: bool) -> Contestant<'static> {
+    let maps = (100_000 / keys).max(1);
+    let sample = move |_| {
+        let start = Instant::now();
+        let map = S::empty();
+        let making = start.elapsed().as_nanos() as f64 / keys as f64;
+        let filling = making + each_key(&map, keys, threads, Call::Insert);
+        if removal { each_key(&map, keys, threads, Call::Remove) } else { filling }
+    };
+    Box::new(move || (0..maps).map(sample).sum::<f64>() / maps as f64)
 }
 
-criterion_group!(benches, maps);
-criterion_main!(benches);
+/// A key in a range, with no branch to mispredict.
+fn among(rng: &mut Rng, keys: Range<u64>) -> u64 {
+    keys.start + (((rng.u64(..) >> 32) * (keys.end - keys.start)) >> 32)
+}
+
+fn main() {
+    let contest = Contest::new("Nanoseconds a call", ["`Map`", "dashmap", "papaya"]);
+    for (name, keys) in [("1k", 1000), ("1M", 1_000_000)] {
+        for threads in [1, 2, 64] {
+            macro_rules! row {
+                ($work:literal, $kind:ident, $detail:expr) => {
+                    contest.row(&format!("{}, {name} keys, threads {threads}", $work), || {
+                        [
+                            $kind::<Map>((keys, threads), $detail),
+                            $kind::<DashMap>((keys, threads), $detail),
+                            $kind::<Papaya>((keys, threads), $detail),
+                        ]
+                    })
+                };
+            }
+            row!("hit", steady, move |rng| Call::Get(among(rng, 0..keys)));
+            row!("miss", steady, move |rng| Call::Get(among(rng, keys..1 << 31)));
+            row!("overwrite", steady, move |rng| Call::Insert(among(rng, 0..keys)));
+            row!("one write in ten", steady, move |rng| {
+                let key = among(rng, 0..keys);
+                if among(rng, 0..10) == 0 { Call::Insert(key) } else { Call::Get(key) }
+            });
+            row!("insert or remove", steady, move |rng| {
+                let key = among(rng, 0..2 * keys);
+                if rng.bool() { Call::Insert(key) } else { Call::Remove(key) }
+            });
+            if keys == 1000 {
+                row!("hot key's hit", steady, |_| Call::Get(black_box(7)));
+                row!("hot key's overwrite", steady, |_| Call::Insert(black_box(7)));
+            }
+            // A small map is full before a second thread has woken.
+            if keys > 1000 || threads == 1 {
+                row!("fill", whole, false);
+                row!("remove all", whole, true);
+            }
+        }
+    }
+}
