@@ -71,7 +71,7 @@ impl Inbox {
     /// So a writer that finds no room drains for it, until the two hold a directory's worth. Past
     /// that the node is evidently idle, and further hints cost the writer nothing.
     pub fn deliver(&self, hints: &[Hint]) {
-        if self.ring.room() < hints.len() {
+        if !self.ring.has_room_for(hints.len()) {
             let directory_hints = self.directory.as_slice().len() / BUCKET_WORDS * WAYS;
             if self.helped.load(Relaxed) + self.ring.capacity() < directory_hints {
                 self.helped.fetch_add(self.file_hints(), Relaxed);

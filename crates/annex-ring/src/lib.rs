@@ -31,6 +31,7 @@
 #![forbid(unsafe_code)]
 
 mod annex;
+mod cursor;
 mod directory;
 mod hint;
 mod inbox;

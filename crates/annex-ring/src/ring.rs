@@ -1,9 +1,7 @@
 //! The queue that carries hints to one node.
 
-use std::{
-    sync::Arc,
-    sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release},
-};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::CachePadded;
 use gravity::Owner;
@@ -12,11 +10,9 @@ use topology::NodeId;
 
 use crate::{
     Hint, Place,
+    cursor::Cursor,
     hint::{IGNORED_HASH_BITS, unpack_owner},
-    primitive::{
-        atomic::{AtomicBool, AtomicU64, AtomicUsize},
-        yield_now,
-    },
+    primitive::{Mutex, atomic::AtomicU64, yield_now},
 };
 
 pub(crate) const SLOT_WORDS: usize = 2;
@@ -25,11 +21,14 @@ const OWNER_SHIFT: u32 = 1;
 const HASH_MASK: u64 = u64::MAX << IGNORED_HASH_BITS;
 const _: () = assert!(OWNER_SHIFT + Owner::BITS <= IGNORED_HASH_BITS);
 
+type Slot = [AtomicU64; SLOT_WORDS];
+
 /// A bounded queue of hints from any number of producers, which drops what does not fit.
 ///
-/// A producer takes credit for its batch, reserves that many positions with one `fetch_add`, and
-/// marks each slot ready as it fills it. It never waits. The consumer is whichever thread gets to
-/// [`pop`](Self::pop) first; it reads up to the first slot that is not ready, and returns the credit.
+/// A producer reserves as many slots as are free for its batch by moving the tail, and marks each
+/// ready as it fills it. A consumer reads up to the first slot that is not ready, and keeps what it
+/// has read if it is the one to move the head. Either call is one compare-and-swap, whatever the
+/// size of the batch, and neither waits for another thread.
 ///
 /// A slot is two words:
 ///
@@ -38,84 +37,22 @@ const _: () = assert!(OWNER_SHIFT + Owner::BITS <= IGNORED_HASH_BITS);
 /// word 1 | place: 64                                  |
 /// ```
 ///
-/// The value that means ready alternates with each lap, so the consumer never writes to a slot.
+/// The value that means ready alternates with each lap, so a consumer never writes to a slot.
 #[derive(Debug)]
 pub struct Ring {
     producers: CachePadded<Producers>,
-    consumer: CachePadded<Consumer>,
-    /// The length changes only while no credit is out.
+    head: CachePadded<AtomicU64>,
+    /// The length changes only while the ring is closed and empty.
     words: Words,
+    resizing: Mutex<()>,
 }
 
 #[derive(Debug, Default)]
 struct Producers {
-    /// Slots that are free and promised to nobody.
-    credit: AtomicUsize,
-    /// Positions reserved since the last resize.
     tail: AtomicU64,
+    /// The slots of its lap are free up to here, which spares most pushes a look at the head.
+    limit: AtomicU64,
     dropped: AtomicU64,
-}
-
-#[derive(Debug, Default)]
-struct Consumer {
-    locked: AtomicBool,
-    /// A packed [`Cursor`].
-    head: AtomicUsize,
-}
-
-/// A slot and the parity of a lap.
-#[derive(Clone, Copy)]
-struct Cursor(usize);
-
-impl Cursor {
-    #[inline]
-    fn at(position: u64, capacity: usize) -> Self {
-        let (lap, slot) = (position / capacity as u64, position % capacity as u64);
-        Self((slot * 2 + lap % 2) as usize)
-    }
-
-    #[inline]
-    fn slot(self) -> usize {
-        self.0 / 2
-    }
-
-    /// One on the first lap, when the words are still zero.
-    #[inline]
-    fn ready_flag(self) -> u64 {
-        !self.0 as u64 & 1
-    }
-
-    #[inline]
-    fn is_ready(self, header: u64) -> bool {
-        header & 1 == self.ready_flag()
-    }
-
-    /// `count` must not reach past the end of the lap.
-    #[inline]
-    fn advance(self, count: usize, capacity: usize) -> Self {
-        Self(if self.slot() + count == capacity { !self.0 & 1 } else { self.0 + 2 * count })
-    }
-}
-
-/// The right to consume.
-struct Turn<'a>(&'a Consumer);
-
-impl Consumer {
-    #[inline]
-    fn try_take_turn(&self) -> Option<Turn<'_>> {
-        // Acquire pairs with the Release that ends a turn.
-        let won = !self.locked.load(Relaxed)
-            && self.locked.compare_exchange(false, true, Acquire, Relaxed).is_ok();
-        won.then(|| Turn(self))
-    }
-}
-
-impl Drop for Turn<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        // Release pairs with the Acquire in `try_take_turn`.
-        self.0.locked.store(false, Release);
-    }
 }
 
 impl Ring {
@@ -123,14 +60,22 @@ impl Ring {
     ///
     /// # Errors
     ///
-    /// If the system refuses the address space.
+    /// If that is over 2^31 slots, or the system refuses the address space.
     pub fn reserve(
         max_slots: usize,
         budget: &Arc<Budget>,
         node: Option<NodeId>,
     ) -> Result<Self, Error> {
-        let words = Words::reserve(max_slots.saturating_mul(SLOT_WORDS), budget, node)?;
-        Ok(Self { producers: Default::default(), consumer: Default::default(), words })
+        if max_slots > Cursor::MAX_SLOTS {
+            let (requested, limit) = (max_slots, Cursor::MAX_SLOTS);
+            return Err(Error::Limit { requested, limit, unit: "slots in a ring" });
+        }
+        Ok(Self {
+            producers: Default::default(),
+            head: Default::default(),
+            words: Words::reserve(max_slots.saturating_mul(SLOT_WORDS), budget, node)?,
+            resizing: Mutex::default(),
+        })
     }
 
     /// The number of slots.
@@ -139,65 +84,90 @@ impl Ring {
         self.slots().len()
     }
 
-    /// How many hints would fit just now.
+    /// Whether `count` hints would fit just now.
     #[inline]
-    pub fn room(&self) -> usize {
-        self.producers.credit.load(Relaxed)
+    pub fn has_room_for(&self, count: usize) -> bool {
+        let tail = Cursor(self.producers.tail.load(Relaxed));
+        tail.is_short_of(Cursor(self.producers.limit.load(Relaxed)), count)
+            || count <= tail.room_before(Cursor(self.head.load(Relaxed)), self.capacity())
     }
 
     /// Appends as many of `hints` as fit, in order and together, and returns how many.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, hints: &[Hint]) -> usize {
-        let Producers { credit, tail, dropped } = &*self.producers;
-        // Acquire pairs with the Release in `pop` and `resize`: the slots have been read, or cleared.
-        let take = |free: usize| (free > 0).then(|| free.saturating_sub(hints.len()));
-        let count = credit.fetch_update(Acquire, Relaxed, take).unwrap_or(0).min(hints.len());
+        let Producers { tail, limit, .. } = &*self.producers;
+        // Acquire pairs with the Release in `push_by_head`: the slots before it have been read.
+        let (start, limit) = (Cursor(tail.load(Relaxed)), Cursor(limit.load(Acquire)));
+        if start.is_short_of(limit, hints.len())
+            && tail.compare_exchange(start.0, start.plus(hints.len()).0, Relaxed, Relaxed).is_ok()
+        {
+            return write_lap(self.reserved_slots(), start, hints);
+        }
+        self.push_by_head(hints)
+    }
+
+    /// Takes what room the head leaves, perhaps over the end of the lap.
+    #[cold]
+    fn push_by_head(&self, hints: &[Hint]) -> usize {
+        let Producers { tail, limit, dropped } = &*self.producers;
+        let (start, room, count, slots) = loop {
+            // Acquire pairs with the Release in `resize`, after which these are the tail's slots.
+            let (start, slots) = (Cursor(tail.load(Acquire)), self.slots());
+            // Acquire pairs with the Release in `keep`: the slots behind the head have been read.
+            let room = start.room_before(Cursor(self.head.load(Acquire)), slots.len());
+            let count = room.min(hints.len());
+            // Even with no room this is needed, to show that the tail was not a stale one.
+            let end = start.after(count, slots.len());
+            if tail.compare_exchange(start.0, end.0, Relaxed, Relaxed).is_ok() {
+                break (start, room, count, slots);
+            }
+        };
         if count < hints.len() {
             dropped.fetch_add((hints.len() - count) as u64, Relaxed);
+        } else if count < room {
+            // Release pairs with the Acquire in `push`.
+            limit.store(start.plus(room.min(slots.len() - start.slot())).0, Release);
         }
-        if count == 0 {
-            return 0;
-        }
-        let slots = self.slots();
-        // A producer that took its credit later can reserve earlier, and leave this one slots that
-        // only it knows to be free. AcqRel passes that knowledge from each producer to the next.
-        let mut cursor = Cursor::at(tail.fetch_add(count as u64, AcqRel), slots.len());
-        let mut rest = &hints[..count];
-        while !rest.is_empty() {
-            let lap = &slots[cursor.slot()..];
-            for ([header, place], hint) in lap.iter().zip(rest) {
-                let owner = (hint.owner.index() as u64) << OWNER_SHIFT;
-                place.store(hint.place.bits(), Relaxed);
-                // Release pairs with the Acquire in `read_lap`.
-                header.store(hint.hash & HASH_MASK | owner | cursor.ready_flag(), Release);
-            }
-            rest = rest.get(lap.len()..).unwrap_or_default();
-            cursor = cursor.advance(lap.len(), slots.len());
-        }
-        count
+        let written = write_lap(slots, start, &hints[..count]);
+        written + write_lap(slots, start.laps_later(1), &hints[written..count])
     }
 
     /// Whether a hint seems to be waiting. This writes nothing, so any number of threads can poll.
     #[inline]
     pub fn has_ready(&self) -> bool {
-        let head = Cursor(self.consumer.head.load(Relaxed));
+        let head = Cursor(self.head.load(Relaxed));
         self.slots().get(head.slot()).is_some_and(|[header, _]| head.is_ready(header.load(Relaxed)))
     }
 
-    /// Moves the oldest hints into `buffer`, up to the first gap, and returns how many. Their
-    /// hashes have the low 8 bits clear. It returns zero at once if another thread is consuming.
-    #[inline]
+    /// Moves the oldest hints into `buffer`, up to the first gap, and returns how many. Their hashes
+    /// have the low 8 bits clear. It returns zero if another thread takes them first. The rest of
+    /// the buffer may be overwritten.
+    #[inline(always)]
     pub fn pop(&self, buffer: &mut [Hint]) -> usize {
-        let Some(turn) = self.consumer.try_take_turn() else { return 0 };
-        let mut count = self.read_lap(&turn, buffer);
-        if count < buffer.len() && Cursor(turn.0.head.load(Relaxed)).slot() == 0 {
-            count += self.read_lap(&turn, &mut buffer[count..]);
+        // Acquire pairs with the Release in `keep` and `resize`, so no flag is from an earlier lap.
+        let (head, slots) = (Cursor(self.head.load(Acquire)), self.slots());
+        let count = read_lap(slots, head, buffer);
+        if count == 0 {
+            return 0;
         }
-        if count > 0 {
-            // Release pairs with the Acquire in `push`.
-            self.producers.credit.fetch_add(count, Release);
+        if head.slot() + count == slots.len() {
+            return self.pop_over_the_end(head, count, buffer);
         }
-        count
+        self.keep(count, head, head.plus(count))
+    }
+
+    #[cold]
+    fn pop_over_the_end(&self, head: Cursor, count: usize, buffer: &mut [Hint]) -> usize {
+        let (slots, next) = (self.slots(), head.laps_later(1));
+        let more = read_lap(slots, next, &mut buffer[count..]);
+        self.keep(count + more, head, next.plus(more))
+    }
+
+    /// While the head stays where it was, no producer can have reused the slots that were read.
+    #[inline(always)]
+    fn keep(&self, count: usize, head: Cursor, end: Cursor) -> usize {
+        // Release pairs with the acquires in `push_by_head`, `pop` and `close`.
+        self.head.compare_exchange(head.0, end.0, Release, Relaxed).map_or(0, |_| count)
     }
 
     /// How many hints were lost to a full ring or a resize.
@@ -213,65 +183,81 @@ impl Ring {
     ///
     /// If growing passes the budget or the address space. The ring keeps its size.
     pub fn resize(&self, slots: usize) -> Result<(), NoRoom> {
-        let turn = loop {
-            match self.consumer.try_take_turn() {
-                Some(turn) => break turn,
-                None => yield_now(),
-            }
-        };
+        let _resizing = self.resizing.lock().unwrap_or_else(PoisonError::into_inner);
         if slots == self.capacity() {
             return Ok(());
         }
-        self.close(&turn);
+        let start = self.close().reopened();
         let result = self.words.resize(slots.saturating_mul(SLOT_WORDS));
-        // Release pairs with the Acquire in `push`.
-        self.producers.credit.swap(self.capacity(), Release);
+        // These pair with the acquires in `pop` and `push_by_head`.
+        self.head.store(start.0, Release);
+        self.producers.tail.swap(start.0, Release);
         result
     }
 
-    /// Collects all credit, so that no producer is left, and returns to the zeroed state.
-    fn close(&self, turn: &Turn<'_>) {
-        let Producers { credit, tail, dropped } = &*self.producers;
-        let mut out = self.capacity() - credit.swap(0, Relaxed);
-        dropped.fetch_add(out as u64, Relaxed);
-        while out > 0 {
-            match self.read_lap(turn, &mut [Hint::BLANK; 32]) {
+    /// Shuts out producers, drops their hints, shuts out consumers and clears every ready flag.
+    /// Returns where the tail was.
+    fn close(&self) -> Cursor {
+        let Producers { tail, dropped, .. } = &*self.producers;
+        let close = |tail| Some(Cursor(tail).closed().0);
+        let end = Cursor(tail.fetch_update(Relaxed, Relaxed, close).expect("it always updates"));
+        // Acquire pairs with the Release in `keep`: other consumers have seen the last hints written.
+        while self.head.compare_exchange(end.0, end.parked().0, AcqRel, Relaxed).is_err() {
+            match self.pop(&mut [Hint::BLANK; 32]) {
                 0 => yield_now(),
-                count => out -= count,
+                count => _ = dropped.fetch_add(count as u64, Relaxed),
             }
         }
-        // Slots that were never reached stay untouched, and so out of resident memory.
-        let reached = tail.swap(0, Relaxed).min(self.capacity() as u64) as usize;
-        self.slots()[..reached].iter().for_each(|[header, _]| header.store(0, Relaxed));
-        self.consumer.head.store(0, Relaxed);
+        // Only flags that are set, so that slots which were never reached stay out of memory.
+        let (this_lap, last_lap) = self.slots().split_at(end.slot());
+        let set = if end.ready_flag() == 1 { this_lap } else { last_lap };
+        // Release pairs with `read_lap`: a consumer that takes this for a hint cannot move the head.
+        set.iter().for_each(|[header, _]| header.store(0, Release));
+        end
     }
 
-    /// Reads up to the first gap or the end of the lap.
+    /// For a caller that knows its slots to be within the length.
     #[inline]
-    fn read_lap(&self, turn: &Turn<'_>, buffer: &mut [Hint]) -> usize {
-        let (slots, head) = (self.slots(), Cursor(turn.0.head.load(Relaxed)));
-        let mut count = 0;
-        for ([header, place], hint) in slots[head.slot()..].iter().zip(buffer) {
-            // Acquire pairs with the Release in `push`.
-            let header = header.load(Acquire);
-            if !head.is_ready(header) {
-                break;
-            }
-            *hint = Hint {
-                hash: header & HASH_MASK,
-                owner: unpack_owner(header >> OWNER_SHIFT),
-                place: Place::from_bits(place.load(Relaxed)),
-            };
-            count += 1;
-        }
-        if count > 0 {
-            turn.0.head.store(head.advance(count, slots.len()).0, Relaxed);
-        }
-        count
+    fn reserved_slots(&self) -> &[Slot] {
+        self.words.reserved().as_chunks().0
     }
 
     #[inline]
-    fn slots(&self) -> &[[AtomicU64; SLOT_WORDS]] {
+    fn slots(&self) -> &[Slot] {
         self.words.as_slice().as_chunks().0
     }
+}
+
+/// Writes up to the end of the lap, and returns how many hints that was.
+#[inline(always)]
+fn write_lap(slots: &[Slot], start: Cursor, hints: &[Hint]) -> usize {
+    let lap = slots.get(start.slot()..).unwrap_or_default();
+    for ([header, place], hint) in lap.iter().zip(hints) {
+        let owner = (hint.owner.index() as u64) << OWNER_SHIFT;
+        place.store(hint.place.bits(), Relaxed);
+        // Release pairs with the Acquire in `read_lap`.
+        header.store(hint.hash & HASH_MASK | owner | start.ready_flag(), Release);
+    }
+    lap.len().min(hints.len())
+}
+
+/// Reads up to the first gap or the end of the lap, and returns how many hints that was.
+#[inline(always)]
+fn read_lap(slots: &[Slot], start: Cursor, buffer: &mut [Hint]) -> usize {
+    let mut count = 0;
+    for ([header, place], hint) in slots.get(start.slot()..).unwrap_or_default().iter().zip(buffer)
+    {
+        // Acquire pairs with the Release in `write_lap`.
+        let header = header.load(Acquire);
+        if !start.is_ready(header) {
+            break;
+        }
+        *hint = Hint {
+            hash: header & HASH_MASK,
+            owner: unpack_owner(header >> OWNER_SHIFT),
+            place: Place::from_bits(place.load(Relaxed)),
+        };
+        count += 1;
+    }
+    count
 }

@@ -27,6 +27,7 @@ fn it_is_a_bounded_queue_at_any_size() {
             if rng.bool() {
                 let hints: Vec<_> = (0..rng.usize(..40)).map(|_| hint(rng.u64(..))).collect();
                 let fit = hints.len().min(slots - model.len());
+                assert_eq!(ring.has_room_for(hints.len()), fit == hints.len());
                 assert_eq!(ring.push(&hints), fit);
                 model.extend(&hints[..fit]);
                 dropped += hints.len() - fit;
@@ -39,7 +40,7 @@ fn it_is_a_bounded_queue_at_any_size() {
         }
     }
     assert!(ring.resize(usize::MAX).is_err());
-    assert_eq!((ring.capacity(), ring.room()), (16, 16));
+    assert!(ring.capacity() == 16 && ring.has_room_for(16) && !ring.has_room_for(17));
 }
 
 #[test]
