@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use contest::{Contest, Contestant};
 use fastrand::Rng;
 use foldhash::fast::RandomState;
+use papaya::ResizeMode;
 
 type Map = cmap_seqlock::Map<u64, u64>;
 type DashMap = dashmap::DashMap<u64, u64, RandomState>;
@@ -34,14 +35,14 @@ trait Subject: Sync + 'static {
 
 impl Subject for Map {
     fn empty() -> Self {
-        Self::new(1 << 24).unwrap()
+        Self::new()
     }
 
     fn run(&self, calls: impl Iterator<Item = Call>) {
         for call in calls {
             black_box(match call {
                 Call::Get(key) => self.get(&key),
-                Call::Insert(key) => self.insert(key, key).unwrap(),
+                Call::Insert(key) => self.insert(key, key),
                 Call::Remove(key) => self.remove(&key),
             });
         }
@@ -66,8 +67,10 @@ impl Subject for DashMap {
 }
 
 impl Subject for Papaya {
+    /// Resizing all at once is its mode for throughput.
     fn empty() -> Self {
-        Self::default()
+        let builder = papaya::HashMap::builder().hasher(RandomState::default());
+        builder.resize_mode(ResizeMode::Blocking).build()
     }
 
     fn run(&self, calls: impl Iterator<Item = Call>) {

@@ -38,8 +38,8 @@ impl Slot {
     }
 
     #[inline(always)]
-    fn index(self) -> usize {
-        // Never above 9; saying so spares a bounds check where the compiler has lost track.
+    pub fn index(self) -> usize {
+        // Never above 15; saying so spares a bounds check where the compiler has lost track.
         self.0 as usize % 16
     }
 }

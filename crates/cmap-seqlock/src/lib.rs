@@ -1,19 +1,25 @@
-//! A concurrent hash index whose reads write no shared memory.
+//! A concurrent hash map and index whose reads write no shared memory.
 //!
 //! [`Map`] is a plain map of small `Copy` keys and values:
 //!
 //! ```
-//! let map = cmap_seqlock::Map::<u64, [f32; 3]>::new(1_000_000)?;
+//! let map = cmap_seqlock::Map::<u64, [f32; 3]>::new();
 //! std::thread::scope(|scope| {
 //!     scope.spawn(|| map.insert(7, [1.0, 2.0, 3.0]));
 //! });
 //! assert_eq!(map.get(&7), Some([1.0, 2.0, 3.0]));
-//! # Ok::<(), cmap_seqlock::Error>(())
 //! ```
 //!
-//! [`Index`] is what it is built on: hashes to 32-bit locations, with keys kept by the caller.
+//! [`Index`] leads from hashes to 32-bit locations, with keys kept by the caller. It is for records
+//! of any size, in memory that is bound to a NUMA node and charged to a budget.
 //!
-//! # Design
+//! # Design of the map
+//!
+//! Keys and values lie in the table itself, so a hit costs one trip to memory and not two. The table
+//! is made of segments of up to 800 entries, each under a sequence lock. A segment splits when it is
+//! full, or when writers meet in a small map, so growth never holds up more than that many keys.
+//!
+//! # Design of the index
 //!
 //! A bucket is one cache line of ten slots, guarded by a sequence lock. A key's *home* bucket is
 //! chosen by the high half of its hash, in order. When the home is full the key goes to the next
@@ -28,36 +34,34 @@
 mod bucket;
 mod entry;
 mod index;
-#[cfg(not(loom))]
 mod map;
 #[cfg(all(test, not(loom)))]
 mod races;
 mod read;
 mod resize;
-#[cfg(not(loom))]
-mod slab;
 mod tags;
 
 pub use entry::{Entry, Full};
 pub use index::{Index, Summary};
-#[cfg(not(loom))]
 pub use map::Map;
 pub use pagealloc::{Error, Location};
 pub use read::{Candidate, Glance};
 pub use resize::Records;
 
-/// The atomics of the code that loom checks.
+/// The atomics of the code that loom checks, and a hasher that its runs can repeat.
 mod primitive {
     #[cfg(not(loom))]
     pub use {
         crossbeam_utils::Backoff,
+        foldhash::quality::RandomState,
         std::sync::Mutex,
-        std::sync::atomic::{AtomicU64, AtomicUsize, fence},
+        std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, fence},
     };
     #[cfg(loom)]
     pub use {
+        foldhash::quality::FixedState as RandomState,
         loom::sync::Mutex,
-        loom::sync::atomic::{AtomicU64, AtomicUsize, fence},
+        loom::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, fence},
     };
 
     #[cfg(loom)]

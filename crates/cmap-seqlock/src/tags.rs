@@ -1,4 +1,4 @@
-//! Matching one byte against a bucket's ten tags at once.
+//! Matching one byte against all the tags of a bucket or a group at once.
 
 use pagealloc::racy;
 
@@ -28,7 +28,18 @@ impl Slots {
     /// The slots whose tag is `tag`, among the bytes of two words, low end first.
     #[inline(always)]
     pub fn matching(words: &[AtomicU64; 2], tag: Tag) -> Self {
-        Self(racy::equal_bytes(words, tag.0) & Self::ALL)
+        Self::among(SLOTS, words, tag)
+    }
+
+    /// As [`matching`](Self::matching), for another number of slots than a bucket's.
+    #[inline(always)]
+    pub fn among(slots: usize, words: &[AtomicU64; 2], tag: Tag) -> Self {
+        Self(racy::equal_bytes(words, tag.0) & ((1 << slots) - 1))
+    }
+
+    #[inline]
+    pub fn occupied_among(slots: usize, words: &[AtomicU64; 2]) -> Self {
+        Self(!racy::equal_bytes(words, Tag::EMPTY.0) & ((1 << slots) - 1))
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cmap_seqlock::{Glance, Index, Location, Records};
+use cmap_seqlock::{Glance, Index, Location, Map, Records};
 use loom::sync::atomic::AtomicU64;
 use loom::thread::{self, JoinHandle};
 use pagealloc::Budget;
@@ -220,5 +220,37 @@ fn a_writer_is_not_fooled_by_a_table_that_was_reused() {
         table.increment(MIDDLE);
         resizer.join().unwrap();
         assert_eq!(table.get(MIDDLE), Some(2));
+    });
+}
+
+/// Under loom a segment of the map holds two keys, so further ones split it.
+fn map_model(check: fn(Arc<Map<u64, [u64; 2]>>)) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(2);
+    builder.check(move || {
+        let map = Map::new();
+        (0..2).for_each(|key| _ = map.insert(key, [key; 2]));
+        check(Arc::new(map));
+    });
+}
+
+#[test]
+fn a_value_of_the_map_is_never_torn() {
+    map_model(|map| {
+        let shared = map.clone();
+        let writer = thread::spawn(move || shared.insert(0, [7; 2]));
+        assert!(matches!(map.get(&0), Some([0, 0] | [7, 7])));
+        writer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_split_of_the_map_hides_no_key_and_loses_no_write() {
+    map_model(|map| {
+        let shared = map.clone();
+        let writer = thread::spawn(move || (2..4).for_each(|key| _ = shared.insert(key, [key; 2])));
+        assert_eq!([map.get(&0), map.insert(1, [7; 2])], [Some([0; 2]), Some([1; 2])]);
+        writer.join().unwrap();
+        assert_eq!([0, 1, 2, 3].map(|key| map.get(&key)), [0, 7, 2, 3].map(|it| Some([it; 2])));
     });
 }

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use bytemuck::Pod;
-use cmap_seqlock::{Error, Map};
+use cmap_seqlock::Map;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -16,12 +16,12 @@ fn check<K: Pod, V: Pod + PartialEq + Debug>(
     key: fn(u16) -> K,
     value: fn(u8) -> V,
 ) {
-    let (map, mut model) = (Map::new(5000).unwrap(), HashMap::new());
+    let (map, mut model) = (Map::new(), HashMap::new());
     let bytes = |key: K| bytemuck::bytes_of(&key).to_vec();
     for &(start, len, written) in steps {
         for key in (start..start + len).map(key) {
             match written.map(value) {
-                Some(it) => assert_eq!(map.insert(key, it).unwrap(), model.insert(bytes(key), it)),
+                Some(it) => assert_eq!(map.insert(key, it), model.insert(bytes(key), it)),
                 None => assert_eq!(map.remove(&key), model.remove(&bytes(key))),
             }
         }
@@ -50,21 +50,27 @@ proptest! {
     }
 }
 
+/// Just under the size at which a segment splits, many keys lie past their first group.
 #[test]
-fn a_full_map_refuses_new_keys_and_loses_nothing() {
-    assert!(matches!(Map::<u8, u8>::new(usize::MAX), Err(Error::Limit { .. })));
-    for max_entries in [0, 1, 1000] {
-        let map = Map::<usize, usize>::new(max_entries).unwrap();
-        let stored = (0..).take_while(|&key| map.insert(key, key).is_ok()).count();
-        assert!(stored >= max_entries && map.len() == stored);
-        let refused = map.insert(stored, 0);
-        assert!(matches!(refused, Err(Error::Limit { limit, .. }) if limit == max_entries));
-        assert!((0..stored).all(|key| map.insert(key, 0).unwrap() == Some(key)));
-        // Room that one thread frees serves any other.
-        for key in 0..stored.min(40) {
-            assert_eq!(map.remove(&key), Some(0));
-            std::thread::scope(|scope| _ = scope.spawn(|| map.insert(stored + key, 0).unwrap()));
-        }
+fn a_nearly_full_segment_loses_no_key_however_it_churns() {
+    let (map, mut rng) = (Map::new(), fastrand::Rng::with_seed(1));
+    let mut present: Vec<u64> = (0..799).collect();
+    present.iter().for_each(|&key| _ = map.insert(key, !key));
+    for key in 799..100_000 {
+        let gone = std::mem::replace(&mut present[rng.usize(..799)], key);
+        assert_eq!((map.insert(key, !key), map.remove(&gone)), (None, Some(!gone)));
+        assert_eq!(map.get(&gone), None);
+    }
+    assert!(map.len() == 799 && present.iter().all(|key| map.get(key) == Some(!key)));
+}
+
+#[test]
+fn keys_that_differ_only_in_a_few_bits_are_spread() {
+    for shift in [0, 12, 32, 47] {
+        let (map, keys) = (Map::new(), (0..1u64 << 15).map(|key| key << shift));
+        assert!(keys.clone().all(|key| map.insert(key, key).is_none()));
+        assert!(map.len() == 1 << 15 && keys.clone().all(|key| map.remove(&key) == Some(key)));
+        assert!(map.is_empty());
     }
 }
 
@@ -73,15 +79,15 @@ fn a_full_map_refuses_new_keys_and_loses_nothing() {
 fn readers_see_no_torn_stale_or_missing_value_while_the_map_grows() {
     const THREADS: u64 = 8;
     const ROUNDS: u64 = 30_000;
-    let map = Map::<u64, [u64; 12]>::new((THREADS * (ROUNDS + 1)) as usize).unwrap();
+    let map = Map::<u64, [u64; 12]>::new();
     let floors = [const { AtomicU64::new(0) }; THREADS as usize];
-    (0..THREADS).for_each(|key| _ = map.insert(key, [0; 12]).unwrap());
+    (0..THREADS).for_each(|key| _ = map.insert(key, [0; 12]));
     let work = |thread: u64| {
         for round in 1..=ROUNDS {
-            assert_eq!(map.insert(thread, [round; 12]).unwrap(), Some([round - 1; 12]));
+            assert_eq!(map.insert(thread, [round; 12]), Some([round - 1; 12]));
             floors[thread as usize].store(round, SeqCst);
             let own = round * THREADS + thread;
-            assert_eq!(map.insert(own, [own; 12]).unwrap(), None);
+            assert_eq!(map.insert(own, [own; 12]), None);
             assert!(round % 3 > 0 || map.remove(&own) == Some([own; 12]));
 
             let floor = floors[(round % THREADS) as usize].load(SeqCst);

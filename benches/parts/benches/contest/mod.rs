@@ -29,10 +29,10 @@ impl<const N: usize> Contest<N> {
             return;
         }
         let (mut contestants, mut times) = (prepare(), [[0.0; ROUNDS]; N]);
-        for round in 0..ROUNDS {
-            for turn in (round..round + N).map(|turn| turn % N) {
-                times[turn][round] = contestants[turn]();
-            }
+        for turn in 0..ROUNDS * N {
+            // Each round starts with another contestant.
+            let (round, who) = (turn / N, (turn + turn / N) % N);
+            times[who][round] = contestants[who]();
         }
         let best = times[1..].iter().min_by(|a, b| median(**a).total_cmp(&median(**b)));
         let best = best.expect("there is a peer");

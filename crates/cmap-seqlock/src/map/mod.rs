@@ -1,213 +1,150 @@
-//! A map of plain data on top of the index.
+//! A map of plain data, by extendible hashing.
+//!
+//! A [`Directory`] leads from a hash to a [`Segment`]: a small table of fixed size under one sequence
+//! lock. A full segment splits in two by the next bit of the hash, so growth moves a few hundred
+//! entries at a time, and frees nothing that a reader may be looking at.
 
-use std::hash::BuildHasher;
-use std::hash::Hasher;
-use std::marker::PhantomData;
-use std::sync::atomic::AtomicU64;
+mod directory;
+mod segment;
+
+use std::hash::{BuildHasher, Hasher};
 
 use bytemuck::Pod;
-use foldhash::quality::RandomState;
-use pagealloc::{Budget, Error, Location, WORD, racy};
 
-use crate::slab::Slab;
-use crate::{Entry, Glance, Index, Records};
-
-/// The entries to a home at which the index grows.
-const MAX_LOAD: usize = 7;
-const RESERVED: &str = "the budget has no limit, and the index has address space for every record";
-/// The largest key or value, in words.
-const MAX_WORDS: usize = 32;
+use self::directory::Directory;
+use self::segment::{Entry, Search, Segment};
+use crate::primitive::{Backoff, RandomState};
 
 /// A concurrent map of small `Copy` keys and values. Reads take no lock and write nothing shared.
 ///
-/// Keys and values are plain data of up to 256 bytes, and keys are compared by their bytes. The
-/// memory of removed entries is reused, and returned when the map is dropped.
+/// Keys and values are plain data of up to 256 bytes, and keys are compared by their bytes. Memory
+/// comes from the global allocator. That of removed entries is reused, and freed with the map.
 #[derive(Debug)]
 pub struct Map<K, V> {
-    index: Index,
-    /// Each record is a key and then a value, both padded to words.
-    slab: Slab,
+    segments: Directory<Segment<K, V>>,
     hasher: RandomState,
-    max_entries: usize,
-    types: PhantomData<fn() -> (K, V)>,
+}
+
+impl<K: Pod, V: Pod> Default for Map<K, V> {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl<K: Pod, V: Pod> Map<K, V> {
-    const KEY_WORDS: usize = racy::words_for(size_of::<K>());
-    const RECORD_WORDS: usize = match Self::KEY_WORDS + racy::words_for(size_of::<V>()) {
-        0 => 1,
-        words => words,
-    };
-
-    /// An empty map with address space for at least `max_entries`. Memory is taken as it fills.
-    pub fn new(max_entries: usize) -> Result<Self, Error> {
-        const { assert!(size_of::<K>() <= MAX_WORDS * WORD && size_of::<V>() <= MAX_WORDS * WORD) };
-        let limit = i32::MAX as usize;
-        if max_entries > limit {
-            return Err(Error::Limit { requested: max_entries, limit, unit: "entries in a map" });
-        }
-        let budget = Budget::new(usize::MAX);
-        Ok(Self {
-            index: Index::new(2 * max_entries.max(1 << 12), false, &budget, None)?,
-            slab: Slab::reserve(max_entries, Self::RECORD_WORDS, &budget)?,
-            hasher: RandomState::default(),
-            max_entries,
-            types: PhantomData,
-        })
+    /// An empty map.
+    pub fn new() -> Self {
+        Self { segments: Directory::new(Segment::new()), hasher: RandomState::default() }
     }
 
     /// The value of a key.
     #[inline(always)]
     pub fn get(&self, key: &K) -> Option<V> {
         let hash = self.hash_of(key);
-        match self.index.glance(hash) {
-            Glance::Absent => return None,
-            Glance::Maybe(candidate) if self.holds(candidate.location(), key) => {
-                let value = self.value_at(candidate.location());
-                if candidate.is_current() {
-                    return Some(value);
-                }
-            }
-            _ => {}
-        }
-        self.search(hash, key)
-    }
-
-    #[inline(never)]
-    fn search(&self, hash: u64, key: &K) -> Option<V> {
-        loop {
-            let candidate = self.index.find(hash, |location| self.holds(location, key))?;
-            let value = self.value_at(candidate.location());
-            if candidate.is_current() {
-                return Some(value);
-            }
+        match self.segments.get(hash).glance(hash, key).and_then(Search::value) {
+            Some(value) => value,
+            None => self.get_slowly(hash, *key),
         }
     }
 
-    /// Sets the value of a key, and returns the one before. It fails only when the map is full.
+    /// Sets the value of a key, and returns the one before.
     #[inline(always)]
-    pub fn insert(&self, key: K, value: V) -> Result<Option<V>, Error> {
+    pub fn insert(&self, key: K, value: V) -> Option<V> {
         let hash = self.hash_of(&key);
-        let mut entry = loop {
-            let mut entry = self.lock(hash, key);
-            if let Some(location) = entry.location() {
-                let before = self.value_at(location);
-                racy::store(&self.record(location)[Self::KEY_WORDS..], bytemuck::bytes_of(&value));
-                return Ok(Some(before));
-            }
-            if entry.reserve().is_ok() {
-                break entry;
-            }
-            drop(entry);
-            self.extend(hash);
-        };
-        let Some(location) = self.slab.allocate() else { return Err(self.full()) };
-        racy::store(self.record(location), bytemuck::bytes_of(&key));
-        racy::store(&self.record(location)[Self::KEY_WORDS..], bytemuck::bytes_of(&value));
-        entry.set(location, 0);
-        drop(entry);
-        if self.slab.peak() > MAX_LOAD * self.index.homes() {
-            self.grow();
+        if let Some(entry) = self.segments.get(hash).glance(hash, &key).and_then(Search::lock)
+            && entry.has_room()
+        {
+            return entry.set(hash, &key, &value);
         }
-        Ok(None)
+        self.insert_slowly(hash, key, value)
     }
 
     /// Removes a key, and returns its value.
     #[inline(always)]
     pub fn remove(&self, key: &K) -> Option<V> {
         let hash = self.hash_of(key);
-        let mut entry = self.lock(hash, *key);
-        let location = entry.location()?;
-        let value = self.value_at(location);
-        entry.remove();
-        drop(entry);
-        self.slab.free(location);
-        Some(value)
+        match self.segments.get(hash).glance(hash, key).and_then(Search::lock) {
+            Some(entry) => entry.remove(hash),
+            None => self.remove_slowly(hash, *key),
+        }
     }
 
-    /// The number of entries. It is exact while no one writes.
+    /// The number of entries, which is exact while no one writes. It adds up a count for each few
+    /// hundred entries, because a single count would be a line that every writer fights for.
     pub fn len(&self) -> usize {
-        self.slab.len()
+        self.segments.with_all(|segments| segments.iter().map(|segment| segment.len()).sum())
     }
 
     /// Whether [`len`](Self::len) is zero.
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.segments.with_all(|segments| segments.iter().all(|segment| segment.len() == 0))
     }
 
     #[inline(always)]
     fn hash_of(&self, key: &K) -> u64 {
         let mut hasher = self.hasher.build_hasher();
-        match *bytemuck::bytes_of(key) {
-            [a, b, c, d, e, f, g, h] => {
-                hasher.write_u64(u64::from_ne_bytes([a, b, c, d, e, f, g, h]))
-            }
-            ref bytes => hasher.write(bytes),
+        match bytemuck::bytes_of(key).try_into() {
+            Ok(word) => hasher.write_u64(u64::from_ne_bytes(word)),
+            Err(_) => hasher.write(bytemuck::bytes_of(key)),
         }
         hasher.finish()
     }
 
-    /// Any location that the index ever held is within the slab.
-    #[inline(always)]
-    fn record(&self, location: Location) -> &[AtomicU64] {
-        &self.slab.words()[location.bits() as usize * Self::RECORD_WORDS..][..Self::RECORD_WORDS]
-    }
-
-    #[inline(always)]
-    fn holds(&self, location: Location, key: &K) -> bool {
-        racy::equals(self.record(location), bytemuck::bytes_of(key))
-    }
-
-    #[inline(always)]
-    fn value_at(&self, location: Location) -> V {
-        read(&self.record(location)[Self::KEY_WORDS..])
+    /// The slow paths take the key by value, so that it stays in a register on the quick ones.
+    #[cold]
+    #[inline(never)]
+    fn get_slowly(&self, hash: u64, key: K) -> Option<V> {
+        persist(|| self.segments.get(hash).search(hash, &key)?.value()).0
     }
 
     #[cold]
-    fn full(&self) -> Error {
-        Error::Limit {
-            requested: self.slab.peak() + 1,
-            limit: self.max_entries,
-            unit: "entries in this map",
+    #[inline(never)]
+    fn insert_slowly(&self, hash: u64, key: K, value: V) -> Option<V> {
+        loop {
+            let entry = self.lock(hash, &key);
+            if entry.has_room() {
+                return entry.set(hash, &key, &value);
+            }
+            self.split(entry);
         }
     }
 
-    /// The key is moved in, so that it stays in a register.
+    #[cold]
+    #[inline(never)]
+    fn remove_slowly(&self, hash: u64, key: K) -> Option<V> {
+        self.lock(hash, &key).remove(hash)
+    }
+
     #[inline(always)]
-    fn lock(&self, hash: u64, key: K) -> Entry<'_, ()> {
-        self.index.lock(hash, move |location| self.holds(location, &key))
-    }
-
-    #[cold]
-    fn extend(&self, hash: u64) {
-        self.index.extend(hash).expect(RESERVED);
-    }
-
-    #[cold]
-    fn grow(&self) {
-        let (peak, homes) = (self.slab.peak(), self.index.homes());
-        if peak > MAX_LOAD * homes {
-            // A small index costs next to nothing, and its resizes are mostly system calls.
-            let growth = if peak < 1 << 14 { 4 } else { 2 };
-            self.index.begin_resize(Index::<()>::homes_for(growth * peak));
-            // Writers wait only if the resize has fallen behind.
-            self.index.step(self, peak > (MAX_LOAD + 1) * homes).expect(RESERVED);
+    fn lock(&self, hash: u64, key: &K) -> Entry<'_, K, V> {
+        loop {
+            match persist(|| self.segments.get(hash).search(hash, key)?.lock()) {
+                // A small map has few segments, and so few locks, until writers meet in it.
+                (entry, true) if entry.is_worth_spreading() => self.split(entry),
+                (entry, _) => return entry,
+            }
         }
     }
-}
 
-impl<K: Pod, V: Pod> Records for Map<K, V> {
-    fn hash(&self, location: Location) -> u64 {
-        self.hash_of(&read(self.record(location)))
-    }
-
-    fn prefetch(&self, location: Location) {
-        self.record(location).first().into_iter().for_each(racy::prefetch);
+    /// The segment stays locked until the directory leads to the keys that have left it.
+    #[cold]
+    #[inline(never)]
+    fn split(&self, entry: Entry<'_, K, V>) {
+        let half = entry.split_segment(|key| self.hash_of(key));
+        self.segments.assign(half.span(), half);
     }
 }
 
+/// Repeats an attempt, and says whether it had to. It spins briefly and then yields, since a writer
+/// may be waiting for a core.
 #[inline(always)]
-fn read<T: Pod>(words: &[AtomicU64]) -> T {
-    let mut buffer = [std::mem::MaybeUninit::uninit(); MAX_WORDS];
-    bytemuck::pod_read_unaligned(racy::load(words, size_of::<T>(), &mut buffer))
+fn persist<T>(attempt: impl Fn() -> Option<T>) -> (T, bool) {
+    let (backoff, mut repeated) = (Backoff::new(), false);
+    loop {
+        if let Some(success) = attempt() {
+            return (success, repeated);
+        }
+        backoff.snooze();
+        repeated = true;
+    }
 }
