@@ -1,5 +1,6 @@
 //! Requests packed into four bytes, and the buffers that turn them into keys and values.
 
+use std::cell::Cell;
 use std::slice::ChunksExact;
 
 /// The number of a key, held as the four ASCII bytes that end the key.
@@ -93,6 +94,8 @@ pub struct Client {
     key_bytes: usize,
     value: Vec<u8>,
     value_sizes: Vec<usize>,
+    /// The values made so far, if each write of a key picks its size anew.
+    writes: Option<Cell<u32>>,
     /// Look-ups made so far.
     pub reads: u64,
     /// Look-ups that found their key.
@@ -111,9 +114,15 @@ impl Client {
             key_bytes,
             value: vec![b'v'; largest],
             value_sizes: value_sizes.to_vec(),
+            writes: None,
             reads: 0,
             hits: 0,
         }
+    }
+
+    /// Makes each write pick a size anew, if `varying`.
+    pub fn with_varying_sizes(self, varying: bool) -> Self {
+        Self { writes: varying.then(Cell::default), ..self }
     }
 
     /// Spells out a whole batch of keys first: hashing a key just written would stall on the store.
@@ -132,7 +141,9 @@ impl Client {
 
     #[inline]
     pub(crate) fn value(&self, request: Request) -> &[u8] {
-        &self.value[..request.key().pick(&self.value_sizes)]
+        let turn =
+            self.writes.as_ref().map_or(0, |count| count.replace(count.get().wrapping_add(1)));
+        &self.value[..KeyId(request.key().0 ^ turn).pick(&self.value_sizes)]
     }
 }
 

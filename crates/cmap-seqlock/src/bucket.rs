@@ -7,7 +7,7 @@
 //! words 3-7  ten locations of 32 bits
 //! ```
 //!
-//! A bucket is *ready* unless it is locked or not live. Its sequence goes up by two at each unlock,
+//! A bucket is *ready* unless it is locked or not live. Its sequence goes up by two after each write,
 //! and is odd while the bucket is *live*, that is, part of a table. Zeroed memory is not live.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -248,6 +248,20 @@ impl Locked<'_> {
             _ => control.0 - (1 << Control::DISPLACED_SHIFT),
         };
         self.bucket.0[CONTROL].store(word, Relaxed);
+    }
+
+    /// The control word that [`release_unchanged`](Self::release_unchanged) restores.
+    #[inline(always)]
+    pub fn control_before(&self) -> Control {
+        Control(self.control().0 | Control::READY)
+    }
+
+    /// Unlocks a bucket of which nothing was written, nor any record, so that readers need not retry.
+    #[inline(always)]
+    pub fn release_unchanged(self) {
+        // Pairs with the acquires in `control` and `try_lock_seeing`.
+        self.bucket.0[CONTROL].store(self.control_before().0, Release);
+        std::mem::forget(self);
     }
 
     /// Takes the bucket out of its table.

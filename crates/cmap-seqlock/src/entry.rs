@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::ops::Range;
+
 use std::sync::atomic::Ordering::Acquire;
 
 use pagealloc::Location;
@@ -35,7 +35,7 @@ pub struct Entry<'a, S> {
 }
 
 /// A home's slots that have a key's tag, and those that are empty.
-struct Tagged {
+pub(crate) struct Tagged {
     matches: Slots,
     empty: Slots,
 }
@@ -55,7 +55,7 @@ impl<S: Summary> Index<S> {
 
     #[cold]
     #[inline(never)]
-    fn wait_for_home(&self, hash: u64) -> (Route<'_>, Locked<'_>, Tagged) {
+    pub(crate) fn wait_for_home(&self, hash: u64) -> (Route<'_>, Locked<'_>, Tagged) {
         let backoff = Backoff::new();
         loop {
             if let Some(home) = self.try_lock_home(hash) {
@@ -90,33 +90,6 @@ impl<S: Summary> Index<S> {
             (entry.slot, entry.location) = (Some(slot), Some(entry.holder().bucket.location(slot)));
         }
         entry
-    }
-
-    /// Shows `visit` every entry whose hash has its high half in `range`, once, with its bucket
-    /// locked. It may be shown other entries too, and more than once: `visit` is also given the part
-    /// of the range that is being covered, and should ignore hashes outside that.
-    pub fn visit(&self, mut range: Range<u64>, mut visit: impl FnMut(Location, &Range<u64>)) {
-        let end_of = |home: usize, homes: usize| ((home as u64 + 1) << 32).div_ceil(homes as u64);
-        range.end = range.end.min(1 << 32);
-        while !range.is_empty() {
-            let hash = range.start << 32;
-            let (route, home, _) = self.wait_for_home(hash);
-            let mut end = range.end.min(end_of(route.home, route.homes));
-            if route.geometry.is_resizing() {
-                // A new home can straddle the cursor, and so be only partly filled.
-                let old_homes = route.geometry.homes();
-                end = end.min(end_of(crate::index::home_among(old_homes, hash), old_homes));
-            }
-            let part = range.start..end;
-            let mut show = |locked: &Locked| {
-                locked.occupied().for_each(|slot| visit(locked.bucket.location(slot), &part));
-            };
-            show(&home);
-            (route.table.after(route.home, home.control().reach()))
-                .filter_map(Bucket::lock)
-                .for_each(|locked| show(&locked));
-            range.start = end;
-        }
     }
 }
 

@@ -240,6 +240,19 @@ impl<S: Summary> Index<S> {
             .for_each(|bucket| racy::prefetch_for_write(&bucket.0[0]));
     }
 
+    /// A cheaper [`prefetch_for_write`](Self::prefetch_for_write) for many hashes in a row. During a
+    /// resize it may load the wrong buckets.
+    #[inline(always)]
+    pub fn prefetcher(&self) -> impl Fn(u64) {
+        let geometry = self.geometry();
+        let buckets = self.tables[geometry.side()].buckets.reserved().as_chunks::<BUCKET_WORDS>().0;
+        move |hash| {
+            if let Some([first, ..]) = buckets.get(home_among(geometry.homes(), hash)) {
+                racy::prefetch_for_write(first);
+            }
+        }
+    }
+
     /// Asks the summaries. False only if no entry has this hash.
     #[inline]
     pub fn may_contain(&self, hash: u64) -> bool {

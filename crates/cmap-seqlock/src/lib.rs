@@ -40,6 +40,7 @@ mod races;
 mod read;
 mod resize;
 mod tags;
+mod visit;
 
 pub use entry::{Entry, Full};
 pub use index::{Index, Summary};

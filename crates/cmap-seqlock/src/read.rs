@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pagealloc::Location;
 
-use crate::bucket::{Bucket, Control, Slot};
+use crate::bucket::{Bucket, Control, Locked, Slot};
 use crate::index::{Geometry, Index, Summary};
 use crate::primitive::{AtomicU64, Backoff};
 use crate::tags::Tag;
@@ -55,20 +55,16 @@ impl<'a> Candidate<'a> {
     }
 
     /// The slot's score, which is only a hint.
-    #[inline]
+    #[inline(always)]
     pub fn score(&self) -> u8 {
         self.window.bucket.score(self.slot)
     }
 
-    /// Changes the slot's score, storing nothing if it stays the same. A change that races with
-    /// another in the bucket may be lost.
+    /// Sets the low six bits of `score` as the slot's. A change that races with another in the bucket
+    /// may be lost.
     #[inline(always)]
-    pub fn update_score(&self, update: impl FnOnce(u8) -> u8) {
-        let before = self.window.bucket.score(self.slot);
-        let after = update(before);
-        if after != before {
-            self.window.bucket.set_score(self.slot, after);
-        }
+    pub fn set_score(&self, score: u8) {
+        self.window.bucket.set_score(self.slot, score);
     }
 }
 
@@ -87,6 +83,18 @@ impl<S: Summary> Index<S> {
     #[inline]
     fn window<'a>(&'a self, bucket: Bucket<'a>, geometry: Geometry) -> Window<'a> {
         Window { bucket, control: bucket.control(), geometry, current_geometry: &self.geometry }
+    }
+
+    /// A slot of a bucket that is about to be released unchanged.
+    #[inline(always)]
+    pub(crate) fn candidate_once_released<'a>(
+        &'a self,
+        locked: &Locked<'a>,
+        geometry: Geometry,
+        slot: Slot,
+    ) -> Candidate<'a> {
+        let (bucket, control) = (locked.bucket, locked.control_before());
+        Candidate::new(Window { bucket, control, geometry, current_geometry: &self.geometry }, slot)
     }
 
     /// The quick part of [`find`](Self::find), which settles most look-ups without a loop.

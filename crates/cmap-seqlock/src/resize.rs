@@ -18,11 +18,11 @@ const TAIL: usize = if cfg!(loom) { 0 } else { 20 };
 /// The entries a home holds at the intended load, at which about one in ten is displaced.
 const LOAD: usize = 7;
 
-/// What a resize must know of the records that an index points to. Their buckets are locked.
+/// What a resize or a visit must know of the records that an index points to.
 pub trait Records {
-    /// The hash that the record was entered under.
+    /// The hash that the record was entered under. Its bucket is locked.
     fn hash(&self, location: Location) -> u64;
-    /// A hint that `hash` will soon be called.
+    /// A hint that `hash` will soon be called. The location may be stale.
     fn prefetch(&self, location: Location);
 }
 

@@ -115,9 +115,7 @@ impl Set {
     /// Every key that a visit shows, in order.
     fn keys(&self) -> Vec<u32> {
         let mut keys = Vec::new();
-        self.index.visit(0..u64::MAX, |location, range| {
-            keys.extend(range.contains(&(self.hash(location) >> 32)).then_some(location.bits()));
-        });
+        self.index.visit(0..u64::MAX, self, |slot, _| keys.push(slot.location().bits()));
         keys.sort_unstable();
         keys
     }

@@ -61,6 +61,12 @@ impl Cache {
         self.home.as_deref().unwrap_or_else(|| self.engine.current_store())
     }
 
+    /// As [`home_store`](Self::home_store), for a read of `key`.
+    #[inline(always)]
+    pub(crate) fn home_store_for(&self, key: &Key) -> &Store {
+        self.home.as_deref().unwrap_or_else(|| self.engine.current_store_for(key.hash))
+    }
+
     #[inline]
     pub(crate) fn home(&self) -> Owner {
         self.home_store().owner
@@ -97,15 +103,15 @@ impl Cache {
     /// A copy of a key's value.
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value> {
-        self.get_with(key, |bytes| Value::from(bytes))
+        let key = self.key(key.as_ref());
+        self.engine.get_owned(self.home_store_for(&key), key)
     }
 
     /// Calls `read` on a key's value, without an allocation. A large value is not even copied.
     #[inline]
     pub fn get_with<R>(&self, key: impl AsRef<[u8]>, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
         let key = self.key(key.as_ref());
-        let home = self.home.as_deref().unwrap_or_else(|| self.engine.current_store_for(key.hash));
-        self.engine.get(home, key, read)
+        self.engine.get(self.home_store_for(&key), key, read)
     }
 
     /// Calls `read` with the position and value of each key that is present, in order. It is several
@@ -123,7 +129,7 @@ impl Cache {
     /// Whether a key is present. This is not an access: it changes no score, deadline or statistic.
     #[inline]
     pub fn contains_key(&self, key: impl AsRef<[u8]>) -> bool {
-        self.engine.peek(self.home(), self.key(key.as_ref()), |_| ()).is_some()
+        self.engine.contains(self.home_store(), self.key(key.as_ref()))
     }
 
     /// How long a key has left, if it is present: `Duration::MAX` if it never expires. This is not an

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crossbeam_utils::Backoff;
 
-use crate::engine::Stored;
+use crate::engine::{Key, Stored};
 use crate::{Cache, Error, Value};
 
 /// What [`Cache::compute`] should do to its key.
@@ -50,7 +50,10 @@ impl Cache {
         key: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> Result<bool, Error> {
-        self.replace(key.as_ref(), None, value.as_ref(), None)
+        let (key, value) = (self.key(key.as_ref()), value.as_ref());
+        self.engine.check_limits(&key, value)?;
+        // A key that is present then costs no lock.
+        Ok(!self.engine.contains(self.home_store(), key) && self.replace(key, None, value, None)?)
     }
 
     /// Reads a key and then writes, removes or keeps it, as one atomic step. Gives the value that
@@ -87,7 +90,7 @@ impl Cache {
         mut decide: impl FnMut(Option<&[u8]>) -> Result<Update<V>, Error>,
     ) -> Result<Option<Value>, Error> {
         let (key, backoff) = (self.key(bytes), Backoff::new());
-        let mut current = self.get(bytes);
+        let mut current = self.engine.get_owned(self.home_store(), key);
         loop {
             let seen = current.as_deref();
             let update = decide(seen)?;
@@ -98,7 +101,7 @@ impl Cache {
             };
             let value = update.value().map(V::as_ref);
             let applied = match value {
-                Some(value) => self.replace(bytes, seen, value, ttl)?,
+                Some(value) => self.replace(key, seen, value, ttl)?,
                 None => self.engine.remove_if(self.home(), key, holds(seen)).is_some(),
             };
             if applied {
@@ -112,12 +115,12 @@ impl Cache {
     /// Compares and swaps.
     fn replace(
         &self,
-        key: &[u8],
+        key: Key,
         expected: Option<&[u8]>,
         value: &[u8],
         ttl: Option<&Duration>,
     ) -> Result<bool, Error> {
-        self.engine.insert_if(self.home_store(), self.key(key), value, ttl, holds(expected))
+        self.engine.insert_if(self.home_store(), key, value, ttl, holds(expected))
     }
 }
 

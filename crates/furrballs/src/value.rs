@@ -2,7 +2,11 @@
 
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
+use std::mem::MaybeUninit;
 use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
+
+use pagealloc::{WORD, racy};
 
 pub(crate) const INLINE: usize = 112;
 
@@ -18,15 +22,58 @@ enum Bytes {
     Heap(Vec<u8>),
 }
 
-impl From<&[u8]> for Value {
+impl Value {
+    /// As `from`, under a name that suits any lifetime.
     #[inline]
-    fn from(source: &[u8]) -> Self {
+    pub(crate) fn copied(source: &[u8]) -> Self {
         if source.len() > INLINE {
-            return Self(Bytes::Heap(source.to_vec()));
+            return source.to_vec().into();
         }
         let mut bytes = [0; INLINE];
         bytes[..source.len()].copy_from_slice(source);
         Self(Bytes::Inline { len: source.len(), bytes })
+    }
+
+    /// The first `len` bytes of words that may be changing. Whole blocks are copied, which can stay
+    /// in registers; what they hold beyond `len` is never shown.
+    #[inline(always)]
+    pub(crate) fn loaded(words: &[AtomicU64], len: usize) -> Self {
+        const BLOCK: usize = 32;
+        let Some(words) = words.first_chunk::<{ INLINE / WORD + 8 }>().filter(|_| len <= INLINE)
+        else {
+            return Self::loaded_to_heap(words, len).into();
+        };
+        let mut bytes = [0; INLINE];
+        for (index, block) in bytes.chunks_mut(BLOCK).enumerate() {
+            if index > 0 && len <= index * BLOCK {
+                break;
+            }
+            let mut buffer = [MaybeUninit::uninit(); 8];
+            let words = words[index * BLOCK / WORD..].first_chunk().expect("there are spare words");
+            let loaded = racy::load_blocks(words, block.len(), &mut buffer);
+            block.copy_from_slice(loaded.expect("a block fits the buffer"));
+        }
+        Self(Bytes::Inline { len, bytes })
+    }
+
+    #[inline(never)]
+    fn loaded_to_heap(words: &[AtomicU64], len: usize) -> Vec<u8> {
+        racy::to_vec(words, len)
+    }
+}
+
+/// No bytes.
+impl Default for Value {
+    #[inline]
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
+impl From<&[u8]> for Value {
+    #[inline]
+    fn from(source: &[u8]) -> Self {
+        Self::copied(source)
     }
 }
 

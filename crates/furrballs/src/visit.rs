@@ -8,18 +8,19 @@ use crate::{Cache, Value};
 #[derive(Debug)]
 pub struct Iter<'a> {
     cache: &'a Cache,
-    keys: KeyCursor,
+    keys: KeyCursor<'a>,
 }
 
 impl Iterator for Iter<'_> {
     type Item = (Value, Value);
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let cache = self.cache;
         loop {
-            let key = self.keys.next(&cache.engine, cache.space)?;
-            if let Some(value) = cache.engine.peek_value(cache.home(), cache.key(&key)) {
-                return Some((key, value));
+            let listed = self.keys.next(&cache.engine, cache.space)?;
+            if let Some(value) = cache.engine.copy_listed(cache.home(), listed) {
+                return Some((std::mem::take(&mut listed.bytes), value));
             }
         }
     }
@@ -46,8 +47,13 @@ impl Cache {
     /// Removes the entries for which `keep` returns false. It sees them as [`iter`](Self::iter)
     /// does; a value that is written after `keep` has judged its key stays.
     pub fn retain(&self, mut keep: impl FnMut(&[u8], &[u8]) -> bool) {
-        for (key, value) in self.iter().filter(|(key, value)| !keep(key, value)) {
-            self.engine.remove_if(self.home(), self.key(&key), holds(Some(&value)));
+        let (engine, home, mut keys) = (&*self.engine, self.home(), KeyCursor::default());
+        while let Some(listed) = keys.next(engine, self.space) {
+            engine.read_listed(home, listed, |value| {
+                if !keep(&listed.bytes, value) {
+                    engine.remove_if(home, listed.key(), holds(Some(value)));
+                }
+            });
         }
     }
 
@@ -56,8 +62,8 @@ impl Cache {
     pub fn clear(&self) {
         self.engine.loads.detach_all();
         let mut keys = KeyCursor::default();
-        while let Some(key) = keys.next(&self.engine, self.space) {
-            self.remove(key);
+        while let Some(listed) = keys.next(&self.engine, self.space) {
+            self.engine.remove_if(self.home(), listed.key(), |_| true);
         }
         self.engine.tidy();
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use pagealloc::{WORD, racy};
 
-const LONGEST: usize = 300;
+const LONGEST: usize = 400;
 const UNTOUCHED: u64 = 0xa5a5_a5a5_a5a5_a5a5;
 
 fn words(len: usize) -> Vec<AtomicU64> {

@@ -89,6 +89,7 @@
 //! and verdicts write only the caller's tally and one word of ghosts.
 
 mod balance;
+mod fate;
 mod ghost;
 mod policy;
 mod queue;

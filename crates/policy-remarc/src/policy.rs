@@ -7,12 +7,11 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use crossbeam_utils::CachePadded;
 
 use crate::balance::{self, Balance, EPOCHS, Tally, Terms};
+use crate::fate::{Fate, LAPS};
 use crate::ghost::{self, Past};
-use crate::score::{MAX_LAPS, SCORES, Score, State, TOP_RANK};
+use crate::score::{SCORES, Score, State};
 use crate::{Occupancy, Queue};
 
-/// The laps of the main queue that a hit earns an entry of average size, by rank.
-const LAPS: [u8; TOP_RANK as usize + 1] = [2, 4, MAX_LAPS];
 /// A stranger that stayed away for more turnovers than this starts in probation again. If all of
 /// a long loop entered the main queue, it would flush the part of itself that fits there.
 const PROMPT_RETURN: f64 = 0.8;
@@ -143,18 +142,19 @@ impl Remarc {
     /// Decides the fate of a swept entry, and leaves a ghost if it is evicted.
     #[inline(always)]
     pub fn verdict(&self, tally: &mut Tally, ghosts: &[AtomicU64], entry: Swept) -> Verdict {
-        let (terms, state) = (self.terms(), entry.score.state());
-        let next = next_lap(state, entry, terms);
-        tally.kept |= next.is_some();
-        match next.filter(|_| entry.may_keep) {
-            Some(next) if entry.wanted_elsewhere => Verdict::Migrate(Queue::Main, next.score()),
-            Some(next) => Verdict::Keep(Queue::Main, next.score()),
-            None => {
-                tally.evicted[entry.queue.index()] += 1;
-                ghost::leave(ghosts, entry.hash, past(state, entry.queue), terms.epoch);
-                Verdict::Evict
+        let (terms, fate) = (self.terms(), Fate::of(entry.score, entry.queue));
+        // Votes are reads too, though few of them reach the score.
+        if fate.is_kept() || entry.wanted_elsewhere {
+            tally.kept = true;
+            if entry.may_keep {
+                let next = fate.next_score(entry.bytes, terms);
+                let verdict = if entry.wanted_elsewhere { Verdict::Migrate } else { Verdict::Keep };
+                return verdict(Queue::Main, next);
             }
         }
+        tally.evicted[entry.queue.index()] += 1;
+        ghost::leave(ghosts, entry.hash, fate.past, terms.epoch);
+        Verdict::Evict
     }
 
     /// Folds a writer's counts into the shared state; call it for each page filled. If another
@@ -198,34 +198,5 @@ impl Remarc {
         }
         self.published.terms.store(terms.pack(), Relaxed);
         self.ledger.ratio.store(balance.ratio().to_bits(), Relaxed);
-    }
-}
-
-/// The state in which a swept entry starts another lap, if it has earned one.
-#[inline]
-fn next_lap(state: State, entry: Swept, terms: Terms) -> Option<State> {
-    let (rank, laps) = match (state, entry.queue) {
-        (State::Resting { rank, laps: laps @ 2.. }, Queue::Main) => {
-            return Some(State::Resting { rank, laps: laps - 1 });
-        }
-        (State::Hit { rank }, Queue::Main) => (TOP_RANK.min(rank + 1), LAPS[usize::from(rank)]),
-        (State::Hit { rank }, Queue::Probation) => (rank, 1),
-        // Votes are reads too, though few of them reach the score.
-        _ if entry.wanted_elsewhere => (0, 1),
-        _ => return None,
-    };
-    // A hit saves one miss whatever its size, so it buys every entry the same bytes times laps.
-    let scale =
-        if terms.mean_bytes == 0 { 1.0 } else { terms.mean_bytes as f32 / entry.bytes as f32 };
-    Some(State::Resting { rank, laps: ((f32::from(laps) * scale + 0.5) as u8).clamp(1, MAX_LAPS) })
-}
-
-#[inline]
-fn past(state: State, queue: Queue) -> Past {
-    match (queue, state) {
-        (Queue::Probation, State::Fresh { .. } | State::Burst { .. }) => Past::Stranger,
-        (Queue::Probation, _) => Past::Acquaintance,
-        (Queue::Main, State::Resting { rank: 1.., .. } | State::Hit { .. }) => Past::Veteran,
-        (Queue::Main, _) => Past::Member,
     }
 }

@@ -52,8 +52,16 @@ impl Score {
         self.0
     }
 
+    /// Whether a hit would leave the score as it is.
     #[inline(always)]
-    pub(crate) fn state(self) -> State {
+    pub const fn is_saturated(self) -> bool {
+        const LAP_STATES: u8 = MAX_LAPS + 1;
+        const HIT: u64 = (1 | 1 << LAP_STATES | 1 << (TOP_RANK * LAP_STATES)) << FIRST_PROVEN;
+        HIT >> self.0 & 1 != 0
+    }
+
+    #[inline(always)]
+    pub(crate) const fn state(self) -> State {
         if let Some(proven) = self.0.checked_sub(FIRST_PROVEN) {
             match (proven / (MAX_LAPS + 1), proven % (MAX_LAPS + 1)) {
                 (rank, 0) => State::Hit { rank },

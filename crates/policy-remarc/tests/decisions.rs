@@ -58,6 +58,14 @@ impl Rig {
 }
 
 #[test]
+fn a_score_is_saturated_exactly_if_a_hit_leaves_it() {
+    let policy = Remarc::new();
+    for score in (0..1 << Score::BITS).map(Score::from_bits) {
+        assert_eq!(score.is_saturated(), policy.on_hit(score) == score, "{score:?}");
+    }
+}
+
+#[test]
 fn every_score_settles_under_hits_and_runs_out_without_them() {
     let mut rig = Rig::new(0);
     for _ in 0..300 {

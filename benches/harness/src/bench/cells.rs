@@ -112,6 +112,10 @@ pub(super) fn all() -> Vec<Cell> {
         shapes("remove-heavy", mixed(Mix { writes: 0.3, removes: 0.4, absent: 0.0 })),
         shapes("one-key", sized(1, vec![64])),
         shapes("mixed-sizes", sized(100_000, doubling(3..=14))),
+        shapes(
+            "new-lengths",
+            Workload { value_sizes: doubling(5..=8), sizes_vary: true, ..writing(0.5) },
+        ),
         shapes("64-threads", read_mostly()).on(&[64]),
         shapes("64k-cache", Workload { keys: 5_000, room: Some(500), ..cache_aside() }),
         shapes("tiny-entries", Workload { key_bytes: 4, ..sized(1_000_000, vec![0]) }),

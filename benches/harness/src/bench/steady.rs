@@ -21,7 +21,8 @@ pub(super) fn measure(job: &Job, contender: &Contender) -> Result<Option<Figures
     let workload = &job.workload;
     let Some(setup) = calibrated(contender, workload, job.threads) else { return Ok(None) };
     let clients = |count| -> Vec<Client> {
-        (0..count).map(|_| Client::new(workload.key_bytes, &workload.value_sizes)).collect()
+        let client = || Client::new(workload.key_bytes, &workload.value_sizes);
+        (0..count).map(|_| client().with_varying_sizes(workload.sizes_vary)).collect()
     };
     let mut loaders = clients(job.threads.min(cores()));
     // What the allocator and the system set aside for threads is no part of the cache.

@@ -18,6 +18,8 @@ pub struct Workload {
     pub key_bytes: usize,
     /// Each key has a value of one of these lengths.
     pub value_sizes: Vec<usize>,
+    /// Whether each write of a key picks among those anew.
+    pub sizes_vary: bool,
     /// The exponent of Zipf's law.
     pub skew: f64,
     /// What the requests do.
@@ -39,6 +41,7 @@ impl Default for Workload {
             room: None,
             key_bytes: 16,
             value_sizes: vec![64],
+            sizes_vary: false,
             skew: 0.99,
             mix: Mix::default(),
             call: Call::Borrow,

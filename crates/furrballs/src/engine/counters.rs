@@ -1,6 +1,6 @@
 //! Statistics that threads keep apart, so that counting shares no cache line.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::thread;
 
@@ -33,12 +33,14 @@ struct Row([AtomicU64; 16]);
 pub struct Counters {
     own: Box<[Row]>,
     shared: Box<[Row]>,
+    /// Until then a sum need not read them.
+    has_shared: AtomicBool,
 }
 
 impl Counters {
     pub fn new(threads: usize) -> Self {
         let rows = |count| (0..count).map(|_| Row::default()).collect();
-        Self { own: rows(threads), shared: rows(threads.div_ceil(8)) }
+        Self { own: rows(threads), shared: rows(threads.div_ceil(8)), has_shared: false.into() }
     }
 
     pub fn bytes(&self) -> usize {
@@ -59,15 +61,24 @@ impl Counters {
     #[cold]
     fn add_shared(&self, counter: Counter, amount: u64) -> u64 {
         thread::enrol();
+        if thread::number() < self.own.len() {
+            return self.add(counter, amount);
+        }
+        if !self.has_shared.load(Relaxed) {
+            self.has_shared.store(true, Relaxed);
+        }
         self.shared[thread::number() % self.shared.len()].0[counter as usize]
             .fetch_add(amount, Relaxed)
     }
 
     /// The total. Beside writers one that goes both ways can seem negative, and then counts as zero.
+    #[inline]
     pub fn sum(&self, counter: Counter) -> u64 {
-        let rows = self.own.iter().take(thread::issued()).chain(&self.shared);
-        let total =
-            rows.fold(0u64, |total, row| total.wrapping_add(row.0[counter as usize].load(Relaxed)));
+        let add = |total: u64, row: &Row| total.wrapping_add(row.0[counter as usize].load(Relaxed));
+        let mut total = self.own.iter().take(thread::issued()).fold(0, add);
+        if self.has_shared.load(Relaxed) {
+            total = self.shared.iter().fold(total, add);
+        }
         total.cast_signed().max(0).cast_unsigned()
     }
 }

@@ -58,9 +58,7 @@ impl Engine {
 
     /// A copy of a live entry's value. This is not an access.
     pub fn peek_value(&self, home: Owner, key: Key) -> Option<Value> {
-        let mut value = None;
-        self.fetch(home, &key, false, &mut |bytes| value = Some(bytes.into()));
-        value
+        self.fetch(home, &key, false, Value::copied)
     }
 
     #[inline(always)]
@@ -93,19 +91,22 @@ impl Engine {
         }
     }
 
-    /// Any read at all. It calls `read` at most once.
+    /// Any read at all.
     #[inline]
-    pub(super) fn fetch(
+    pub(super) fn fetch<R>(
         &self,
         home: Owner,
         key: &Key,
         is_access: bool,
-        read: &mut dyn FnMut(&[u8]),
-    ) {
+        read: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
+        let (mut read, mut result) = (Some(read), None);
+        let read = &mut |bytes: &[u8]| result = read.take().map(|read| read(bytes));
         match &self.numa {
             None => self.fetch_here(home, key, is_access, read),
             Some(numa) => self.fetch_anywhere(numa, home, key, is_access, read),
         }
+        result
     }
 
     #[inline(never)]

@@ -36,19 +36,32 @@ impl Engine {
                     (Some(stripe), owner.unwrap_or_else(&if_absent))
                 }
             };
-            let slot = self.lock_in(owner, key);
-            let entry = slot.location().map(|location| self.entry_at(owner, location));
-            if guess.take().is_none() || entry.is_some() {
-                return LockedKey { slot, _stripe: stripe, owner, entry };
+            let locked = self.locked(owner, self.lock_in(owner, key), stripe);
+            if guess.take().is_none() || locked.entry.is_some() {
+                return locked;
             }
         }
+    }
+
+    /// On several nodes, only a key that is present may lack its stripe.
+    #[inline(always)]
+    pub(super) fn locked<'a>(
+        &'a self,
+        owner: Owner,
+        slot: Slot<'a>,
+        stripe: Option<StripeGuard<'a>>,
+    ) -> LockedKey<'a> {
+        let entry = slot.location().map(|location| self.entry_at(owner, location));
+        LockedKey { slot, _stripe: stripe, owner, entry }
     }
 
     #[inline(always)]
     pub(super) fn lock_in(&self, owner: Owner, key: &Key) -> Slot<'_> {
         let pool = self.pool(owner);
-        self.store(owner)
-            .index
-            .lock(key.hash, |location| Stored::at(pool.words(location)).has_key(key))
+        self.store(owner).index.lock(
+            key.hash,
+            #[inline(always)]
+            |location| Stored::at(pool.words(location)).has_key(key),
+        )
     }
 }

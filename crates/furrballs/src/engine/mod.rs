@@ -4,6 +4,7 @@
 //! exact policy or the heap. Going the other way is allowed only with `try_lock`. No user's closure runs
 //! under any of them, and a thread that makes room holds none.
 
+mod attempt;
 mod capacity;
 mod counters;
 #[cfg(test)]

@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use annex_ring::Batch;
 use gravity::Owner;
-use pagealloc::{Location, OpenPage, PageId, Priority};
+use pagealloc::{Location, OpenPage, PageId, Priority, WORD};
 use policy_remarc::{Queue, Tally};
 
 use super::counters::Counter;
 use super::hints::Address;
 use super::key::Space;
 use super::lanes::Guard;
-use super::queues::Dirt;
+use super::queues::{Dirt, Notes};
 use super::record::{Header, Stored};
 use super::{Engine, owner_of, pool_of};
 use crate::Error;
@@ -211,19 +211,31 @@ impl Engine {
     /// The part of an entry's slot that is not counted as garbage yet.
     #[inline(always)]
     pub(super) fn live_bytes(&self, header: Header) -> usize {
+        if self.heap.granule() == WORD {
+            return header.bytes();
+        }
         self.aligned(header.slot_bytes()) - (header.slot_bytes() - header.bytes())
+    }
+
+    /// The page of a locked or unpublished entry.
+    #[inline(always)]
+    pub(super) fn page_at(&self, owner: Owner, location: Location) -> (PageId, &Notes) {
+        let pool = self.pool(owner);
+        let id = pool.page_of(location);
+        (id, &pool.page(id).expect("the entry is on it").notes)
     }
 
     /// Turns a locked or unpublished entry into garbage.
     #[inline]
     pub(super) fn bury(&self, owner: Owner, location: Location, entry: &Stored) {
-        self.add_garbage(self.pool(owner).page_of(location), self.live_bytes(entry.header) as i32);
+        self.add_garbage(owner, location, self.live_bytes(entry.header) as i32);
         entry.mark_dead();
     }
 
-    #[inline]
-    pub(super) fn add_garbage(&self, page: PageId, bytes: i32) {
-        if self.heap.page(page).notes.add_garbage(bytes) {
+    #[inline(always)]
+    pub(super) fn add_garbage(&self, owner: Owner, location: Location, bytes: i32) {
+        let (page, notes) = self.page_at(owner, location);
+        if notes.add_garbage(bytes) {
             self.refile(page);
         }
     }
@@ -232,8 +244,8 @@ impl Engine {
     #[inline(always)]
     pub(super) fn note_deadline(&self, owner: Owner, location: Location, deadline: Time) {
         if deadline != Time::NEVER {
-            let page = self.pool(owner).page_of(location);
-            if self.heap.page(page).notes.add_deadline(deadline) {
+            let (page, notes) = self.page_at(owner, location);
+            if notes.add_deadline(deadline) {
                 self.refile(page);
             }
         }

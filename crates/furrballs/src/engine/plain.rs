@@ -5,11 +5,11 @@
 use pagealloc::{Location, Pool, WORD, racy};
 use policy_remarc::Score;
 
+use super::attempt::Attempt;
 use super::key::{Key, Space};
 use super::pages::entries_in;
 use super::queues::Notes;
 use super::record::{Header, Lifetime, Plain, Stored};
-use super::write::Attempt;
 use super::{Engine, Store};
 
 impl Engine {
@@ -25,8 +25,11 @@ impl Engine {
         condition: &mut impl FnMut(Option<&Stored>) -> bool,
     ) -> Result<(), Option<Attempt>> {
         match self.attempt_plainly::<TIMES>(home, key, value, lifetime, condition) {
-            Some(Attempt::Written) => {}
-            Some(Attempt::WrittenOwing(owner, debt, appends)) => {
+            Some(Attempt::Rewritten) => {
+                self.exact.iter().for_each(|exact| exact.note_hit(key.hash))
+            }
+            Some(Attempt::Written) if self.exact.is_none() => {}
+            Some(Attempt::WrittenOwing(owner, debt, appends)) if self.exact.is_none() => {
                 self.upkeep_unheard(owner, debt, appends)
             }
             unfinished => return Err(unfinished),
@@ -34,8 +37,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Overwrites a plain entry with a value of the same length or, on one node under the default
-    /// policy, adds a new key. `None` means that the write is neither, and nothing was done.
+    /// Replaces an entry or, on one node under the default policy, adds a new key.
+    /// `None` means that the write is neither, and nothing was done.
     #[inline(always)]
     fn attempt_plainly<const TIMES: usize>(
         &self,
@@ -53,20 +56,19 @@ impl Engine {
         let pool = &*home.pool;
         self.prefetch_ghost(hash);
         let mut slot = home.index.lock(hash, move |location| {
-            let plain = pool.window(location).and_then(|window| {
-                Plain::<TIMES>::whatever_votes(window, &Key { bytes, hash, space })
-            });
-            plain.is_some() || has_key(pool, location, bytes, space)
+            let key = Key { bytes, hash, space };
+ matches!(pool.window(location), Some(window) if Plain::whatever_votes::<TIMES>(window, &key).is_some()) || has_key(pool, location, bytes, space)
         });
 
         if let Some(location) = slot.location() {
             let window = pool.window(location)?;
-            let entry =
-                Plain::<TIMES>::like(window, key).filter(|entry| entry.is_as_long_as(value))?;
             let mut stored = Stored::at(window);
-            if TIMES > 0 && !self.expiry.is_live(&stored) {
-                return None;
-            }
+            let Some(entry) = Plain::like::<TIMES>(window, key).filter(|entry| {
+                entry.is_as_long_as(value) && (TIMES == 0 || self.expiry.is_live(&stored))
+            }) else {
+                let (locked, key) = (self.locked(home.owner, slot, None), (bytes, hash, space));
+                return Some(self.replace_unheard(locked, key, value, lifetime, condition));
+            };
             if !condition(Some(&stored)) {
                 return Some(Attempt::Declined);
             }
@@ -82,9 +84,7 @@ impl Engine {
             }
             entry.overwrite(value);
             slot.set_score(self.remarc.on_hit(Score::from_bits(slot.score())).bits());
-            drop(slot);
-            self.exact.iter().for_each(|exact| exact.note_hit(hash));
-            return Some(Attempt::Written);
+            return Some(Attempt::Rewritten);
         }
 
         if self.numa.is_some() || self.exact.is_some() {

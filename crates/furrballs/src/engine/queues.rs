@@ -22,16 +22,29 @@ impl Dirt {
     pub const SOME: Self = Self(1);
     pub const SIXTEENTH: Self = Self(2);
     pub const QUARTER: Self = Self(8);
+    const HALF: Self = Self(16);
     pub const MOSTLY: Self = Self(24);
     pub const ALL: Self = Self(32);
 
     pub fn of(garbage: usize, filled: usize) -> Self {
-        Self((32 * garbage).checked_div(filled).map_or(32, |level| level.min(32) as u8))
+        let level =
+            Self((32 * garbage).checked_div(filled).map_or(32, |level| level.min(32) as u8));
+        Self(level.0 & !(level.step() - 1))
+    }
+
+    /// From a quarter on, a page is compacted before anything is evicted, and its level says only how
+    /// soon. Coarser steps then spare most of its refiling.
+    fn step(self) -> u8 {
+        match self {
+            _ if self >= Self::HALF => 8,
+            _ if self >= Self::QUARTER => 4,
+            _ => 1,
+        }
     }
 
     /// The least garbage that is dirtier than this.
     fn ceiling(self, filled: usize) -> usize {
-        (filled * (usize::from(self.0) + 1)).div_ceil(32)
+        (filled * usize::from(self.0 + self.step())).div_ceil(32)
     }
 }
 
@@ -225,9 +238,10 @@ impl Queues {
     pub fn claim(&mut self, heap: &Heap, id: PageId) -> Option<Dirt> {
         let page = heap.page(id);
         let notes = &page.notes;
-        if !notes.idle.swap(false, Relaxed) {
+        if !notes.idle.load(Relaxed) {
             return None;
         }
+        notes.idle.store(false, Relaxed);
         notes.dirt_ceiling.store(u32::MAX, Relaxed);
         let dirt = Dirt(notes.dirt.load(Relaxed));
         if dirt >= Dirt::SOME {

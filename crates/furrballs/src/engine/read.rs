@@ -9,14 +9,15 @@ use policy_remarc::Score;
 use super::counters::Counter;
 use super::key::{Key, Space};
 use super::loan::Loan;
-use super::record::{Buffer, EMPTY_BUFFER, Plain, Stored};
+use super::record::{EMPTY_BUFFER, Plain, Stored};
 use super::{Engine, Store};
+use crate::Value;
 
 /// The keys of `get_many` whose loads are in flight together.
 const BATCH: usize = 32;
 
-/// Why the quickest read has no value to show.
-enum NotCopied {
+/// Why the quickest read has nothing to show.
+enum NotTaken {
     Absent,
     Lent,
     Unsure,
@@ -28,33 +29,56 @@ impl Engine {
     /// those of the next read.
     #[inline(always)]
     pub fn get<R>(&self, home: &Store, key: Key, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        let (Key { bytes, hash, space }, mut buffer) = (key, EMPTY_BUFFER);
-        let outcome = if self.reads_carefully.load(Relaxed) {
-            self.copy_carefully(home, bytes, hash, space, &mut buffer)
-        } else {
-            self.copy_plain::<false>(home, &key, &mut buffer)
-        };
-        match outcome {
-            Ok(bytes) => Some(read(bytes)),
-            Err(NotCopied::Absent) => None,
-            Err(NotCopied::Lent) => self.get_lent(home, bytes, hash, space, read),
-            Err(NotCopied::Unsure) => self.get_otherwise(home, bytes, hash, space, read),
+        if self.needs_care(&key) {
+            return self.get_carefully(home, key.bytes, key.hash, key.space, read);
         }
+        self.show::<false, _>(home, key, read)
+    }
+
+    /// Whether to read out of line, which leaves the usual read with no call to make.
+    #[inline(always)]
+    fn needs_care(&self, key: &Key) -> bool {
+        key.bytes.len() >= racy::LONG || self.reads_carefully.load(Relaxed)
+    }
+
+    /// As [`get`](Self::get), copying straight into the result.
+    #[inline(always)]
+    pub fn get_owned(&self, home: &Store, key: Key) -> Option<Value> {
+        if self.needs_care(&key) {
+            return self.own_carefully(home, key.bytes, key.hash, key.space);
+        }
+        self.own::<false>(home, key)
     }
 
     /// A hit on a plain value of `len` bytes, a constant up to eight. It stays in a register, and no
     /// line beyond its entry is loaded. `None` counts as nothing, and calls for [`get`](Self::get).
     #[inline(always)]
     pub fn get_word(&self, home: &Store, key: Key, len: usize) -> Option<[u8; 8]> {
-        if self.reads_carefully.load(Relaxed) {
+        if self.needs_care(&key) {
             return None;
         }
-        let Glance::Maybe(candidate) = home.index.glance(key.hash) else { return None };
-        let entry = Plain::<0>::of(home.pool.window(candidate.location())?, &key)?;
-        let word = entry.load_word(len).filter(|_| candidate.is_current())?;
-        self.note_access(&candidate, key.hash);
-        home.counters.add(Counter::LocalHits, 1);
+        let (word, candidate) =
+            self.take::<false, _>(home, &key, |entry| entry.load_word(len)).ok()?;
+        self.note_plain_hit::<false>(home, &candidate, key.hash);
         Some(word)
+    }
+
+    /// Whether a key has a live entry. This is not an access.
+    #[inline(always)]
+    pub fn contains(&self, home: &Store, key: Key) -> bool {
+        match self.take::<false, _>(home, &key, |_| Some(())) {
+            Ok(_) => true,
+            Err(NotTaken::Absent) => false,
+            Err(_) => self.contains_otherwise(home, key.bytes, key.hash, key.space),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn contains_otherwise(&self, home: &Store, bytes: &[u8], hash: u64, space: Space) -> bool {
+        let key = Key { bytes, hash, space };
+        self.take::<true, _>(home, &key, |_| Some(())).is_ok()
+            || self.peek(home.owner, key, |_| ()).is_some()
     }
 
     /// Whether one look shows that no entry has this hash. False proves nothing.
@@ -65,63 +89,119 @@ impl Engine {
 
     #[cold]
     #[inline(never)]
-    fn copy_carefully<'b>(
+    fn get_carefully<R>(
         &self,
         home: &Store,
         bytes: &[u8],
         hash: u64,
         space: Space,
-        buffer: &'b mut Buffer,
-    ) -> Result<&'b [u8], NotCopied> {
-        self.copy_plain::<true>(home, &Key { bytes, hash, space }, buffer)
+        read: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
+        self.show::<true, _>(home, Key { bytes, hash, space }, read)
     }
 
-    /// Reads a small value from the first slot that matches. Only if `CAREFUL` does it allow for
-    /// deadlines and the exact policies.
     #[inline(always)]
-    fn copy_plain<'b, const CAREFUL: bool>(
+    fn show<const CAREFUL: bool, R>(
         &self,
         home: &Store,
+        key: Key,
+        read: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
+        let buffer = &mut { EMPTY_BUFFER };
+        match self.take::<CAREFUL, _>(
+            home,
+            &key,
+            #[inline(always)]
+            move |entry| entry.load_value(buffer),
+        ) {
+            Ok((bytes, candidate)) => {
+                self.note_plain_hit::<CAREFUL>(home, &candidate, key.hash);
+                Some(read(bytes))
+            }
+            Err(why) => self.get_untaken(why, home, key, read),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn own_carefully(&self, home: &Store, bytes: &[u8], hash: u64, space: Space) -> Option<Value> {
+        self.own::<true>(home, Key { bytes, hash, space })
+    }
+
+    #[inline(always)]
+    fn own<const CAREFUL: bool>(&self, home: &Store, key: Key) -> Option<Value> {
+        match self.take::<CAREFUL, _>(
+            home,
+            &key,
+            #[inline(always)]
+            |entry| entry.value(),
+        ) {
+            Ok((value, candidate)) => {
+                self.note_plain_hit::<CAREFUL>(home, &candidate, key.hash);
+                Some(value)
+            }
+            Err(why) => self.get_untaken(why, home, key, Value::copied),
+        }
+    }
+
+    /// What `copy` takes from the entry in the first slot that matches, validated. It gives `None` for
+    /// a value that is lent. Only if `CAREFUL` does this allow for deadlines.
+    #[inline(always)]
+    fn take<'a, const CAREFUL: bool, T>(
+        &self,
+        home: &'a Store,
         key: &Key,
-        buffer: &'b mut Buffer,
-    ) -> Result<&'b [u8], NotCopied> {
+        copy: impl FnOnce(Plain) -> Option<T>,
+    ) -> Result<(T, Candidate<'a>), NotTaken> {
         let candidate = match home.index.glance(key.hash) {
             Glance::Maybe(candidate) => candidate,
-            Glance::Absent if self.numa.is_none() => {
-                home.counters.add(Counter::Misses, 1);
-                return Err(NotCopied::Absent);
-            }
-            _ => return Err(NotCopied::Unsure),
+            Glance::Absent if self.numa.is_none() => return Err(NotTaken::Absent),
+            _ => return Err(NotTaken::Unsure),
         };
-        let window = home.pool.window(candidate.location()).ok_or(NotCopied::Unsure)?;
+        let window = home.pool.window(candidate.location()).ok_or(NotTaken::Unsure)?;
+        let is_live = || self.expiry.is_live(&Stored::at(window));
         // Branching on the header, not indexing by it, lets the value's load start before it arrives.
-        let bytes = if let Some(entry) = Plain::<0>::of(window, key) {
-            entry.load_value(buffer).ok_or(NotCopied::Lent)?
-        } else if CAREFUL && let Some(entry) = Plain::<1>::of(window, key) {
-            entry
-                .load_value(buffer)
-                .filter(|_| self.expiry.is_live(&Stored::at(window)))
-                .ok_or(NotCopied::Unsure)?
-        } else if CAREFUL && let Some(entry) = Plain::<2>::of(window, key) {
+        let taken = if let Some(entry) = Plain::of::<0>(window, key) {
+            copy(entry).ok_or(NotTaken::Lent)?
+        } else if CAREFUL && let Some(entry) = Plain::of::<1>(window, key) {
+            copy(entry).filter(|_| is_live()).ok_or(NotTaken::Unsure)?
+        } else if CAREFUL && let Some(entry) = Plain::of::<2>(window, key) {
             let needs_nothing =
-                |entry| self.expiry.is_live(&entry) && self.expiry.extension(&entry).is_none();
-            entry
-                .load_value(buffer)
-                .filter(|_| needs_nothing(Stored::at(window)))
-                .ok_or(NotCopied::Unsure)?
+                || is_live() && self.expiry.extension(&Stored::at(window)).is_none();
+            copy(entry).filter(|_| needs_nothing()).ok_or(NotTaken::Unsure)?
         } else {
-            return Err(NotCopied::Unsure);
+            return Err(NotTaken::Unsure);
         };
-        if !candidate.is_current() {
-            return Err(NotCopied::Unsure);
-        }
+        if candidate.is_current() { Ok((taken, candidate)) } else { Err(NotTaken::Unsure) }
+    }
+
+    /// Only if `CAREFUL` does it allow for the exact policies.
+    #[inline(always)]
+    fn note_plain_hit<const CAREFUL: bool>(&self, home: &Store, candidate: &Candidate, hash: u64) {
         if CAREFUL {
-            self.note_access(&candidate, key.hash)
+            self.note_access(candidate, hash)
         } else {
-            self.raise_score(&candidate)
+            self.raise_score(candidate)
         }
         home.counters.add(Counter::LocalHits, 1);
-        Ok(bytes)
+    }
+
+    #[inline(always)]
+    fn get_untaken<R>(
+        &self,
+        why: NotTaken,
+        home: &Store,
+        Key { bytes, hash, space }: Key,
+        read: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
+        match why {
+            NotTaken::Absent => {
+                home.counters.add(Counter::Misses, 1);
+                None
+            }
+            NotTaken::Lent => self.get_lent(home, bytes, hash, space, read),
+            NotTaken::Unsure => self.get_otherwise(home, bytes, hash, space, read),
+        }
     }
 
     /// The read of a plain local entry whose value is lent. Looking at the bucket again costs less
@@ -160,11 +240,7 @@ impl Engine {
         space: Space,
         read: impl FnOnce(&[u8]) -> R,
     ) -> Option<R> {
-        let (key, mut read, mut result) = (Key { bytes, hash, space }, Some(read), None);
-        self.fetch(home.owner, &key, true, &mut |bytes| {
-            result = read.take().map(|read| read(bytes))
-        });
-        result
+        self.fetch(home.owner, &Key { bytes, hash, space }, true, read)
     }
 
     #[inline(always)]
@@ -177,7 +253,10 @@ impl Engine {
 
     #[inline(always)]
     fn raise_score(&self, candidate: &Candidate) {
-        candidate.update_score(|score| self.remarc.on_hit(Score::from_bits(score)).bits());
+        let score = Score::from_bits(candidate.score());
+        if !score.is_saturated() {
+            candidate.set_score(self.remarc.on_hit(score).bits());
+        }
     }
 
     #[inline]

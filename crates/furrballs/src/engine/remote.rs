@@ -269,8 +269,7 @@ impl Engine {
     #[inline(always)]
     fn saturates(&self, slot: &Candidate, hash: u64) -> bool {
         self.note_access(slot, hash);
-        let score = Score::from_bits(slot.score());
-        self.remarc.on_hit(score) == score
+        Score::from_bits(slot.score()).is_saturated()
     }
 
     /// The node that probably has a key, by its tag alone.

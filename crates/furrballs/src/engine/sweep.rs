@@ -3,7 +3,7 @@
 //! A slice settles the entries that the slice before it found, and then finds the next few and
 //! prefetches their buckets, so that a sweep rarely waits for memory.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gravity::Owner;
 use pagealloc::{Location, PageId, Priority, WORD, Walk, racy};
@@ -143,15 +143,13 @@ impl Engine {
             if USUAL || matches!(job.task, Task::Evict) { self.ghosts.as_slice() } else { &[] };
         let (mut offset, mut found) = (job.offset, 0);
         let mut end = job.filled.min(offset + SLICE_BYTES);
-        let mut skips = SLICE_SKIPS;
+        let (mut skips, page, buckets) = (SLICE_SKIPS, walk.words(0), store.index.prefetcher());
         while offset < end && found < SLICE_ENTRIES {
-            let (at, words) = (offset, walk.words(offset));
-            let entry = Stored::at(words);
+            let (at, entry) = (offset, Stored::on(page, offset));
             offset = walk.after(at, entry.header.slot_bytes());
             // If entries are alike, these are the lines that the next slice reads at this point.
-            if let Some([header, .., key]) =
-                words.get((offset - at) / WORD * SLICE_ENTRIES..).and_then(<[_]>::first_chunk::<6>)
-            {
+            let ahead = (at + (offset - at) * SLICE_ENTRIES) / WORD;
+            if let Some([header, .., key]) = page.get(ahead..ahead + 6) {
                 racy::prefetch_for_write(header);
                 racy::prefetch_for_write(key);
             }
@@ -164,7 +162,7 @@ impl Engine {
                     });
             if wanted {
                 let hash = entry.hash(&self.hasher);
-                store.index.prefetch_for_write(hash);
+                buckets(hash);
                 Remarc::ghost_line(ghosts, hash).into_iter().for_each(racy::prefetch_for_write);
                 job.found[found] = (at, hash);
                 found += 1;
@@ -189,6 +187,7 @@ impl Engine {
             return;
         }
         let (mut lane, mut evicted) = (store.lanes.lock(), 0);
+        let (page, ghosts) = (walk.words(0), self.ghosts.as_slice());
         for position in 0..std::mem::take(&mut job.found_len).min(SLICE_ENTRIES) {
             let (offset, hash) = job.found[position];
             let location = walk.location(offset);
@@ -196,10 +195,16 @@ impl Engine {
             if slot.location().is_none() {
                 continue;
             }
-            let (entry, score) = (Stored::at(walk.words(offset)), Score::from_bits(slot.score()));
+            let (entry, score) = (Stored::on(page, offset), Score::from_bits(slot.score()));
             let is_live = self.expiry.is_live(&entry);
             let verdict = if is_live {
-                self.judge::<USUAL>(job, &mut lane, (store.owner, entry, hash, score), effort)
+                self.judge::<USUAL>(
+                    job,
+                    &mut lane,
+                    ghosts,
+                    (store.owner, entry, hash, score),
+                    effort,
+                )
             } else {
                 Some(Verdict::Evict)
             };
@@ -257,6 +262,7 @@ impl Engine {
         &self,
         job: &Job,
         lane: &mut Lane,
+        ghosts: &[AtomicU64],
         swept: (Owner, Stored, u64, Score),
         effort: &Effort,
     ) -> Option<Verdict> {
@@ -265,7 +271,7 @@ impl Engine {
         if USUAL || (matches!(job.task, Task::Evict) && self.exact.is_none()) {
             let (bytes, may_keep) = (entry.header.bytes(), effort.may_keep());
             let swept = Swept { hash, bytes, queue, score, may_keep, wanted_elsewhere };
-            return Some(self.remarc.verdict(&mut lane.tally, self.ghosts.as_slice(), swept));
+            return Some(self.remarc.verdict(&mut lane.tally, ghosts, swept));
         }
         match job.task {
             Task::Evict => Some(Verdict::Evict),

@@ -4,10 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cmap_seqlock::{Index, Records};
 use gravity::Owner;
-use pagealloc::{Location, NoRoom, WORD, os_page_bytes, racy};
+use pagealloc::{Location, NoRoom, Pool, WORD, os_page_bytes, racy};
 use policy_remarc::Remarc;
 
 use super::counters::Counter;
+use super::queues::Notes;
+use super::record::Stored;
 use super::remote::NodeFilter;
 use super::sweep::Finished;
 use super::{Engine, Store};
@@ -15,18 +17,19 @@ use super::{Engine, Store};
 /// The most words by which the ghosts change size in one call.
 const GHOST_STEP: usize = 32 << 10;
 
-struct Entries<'a>(&'a Engine, Owner);
+/// One node's entries, as its index sees them.
+pub(super) struct Entries<'a>(pub &'a Engine, pub &'a Pool<Notes>);
 
 impl Records for Entries<'_> {
-    #[inline]
+    #[inline(always)]
     fn hash(&self, location: Location) -> u64 {
-        self.0.entry_at(self.1, location).hash(&self.0.hasher)
+        Stored::at(self.1.words(location)).hash(&self.0.hasher)
     }
 
-    #[inline]
+    #[inline(always)]
     fn prefetch(&self, location: Location) {
         // The header, and the end of a short key, which may be on the next line.
-        let words = self.0.pool(self.1).words(location);
+        let words = self.1.words(location);
         words.first().into_iter().chain(words.get(3)).for_each(racy::prefetch);
     }
 }
@@ -61,9 +64,9 @@ impl Engine {
         }
         // Writers must not overfill the index while the thread that is resizing it is descheduled.
         let wait = entries > 9 * index.homes();
-        (0..steps)
-            .take_while(|_| index.is_resizing())
-            .try_for_each(|_| self.with_spares(|| index.step(&Entries(self, owner), wait)))
+        (0..steps).take_while(|_| index.is_resizing()).try_for_each(|_| {
+            self.with_spares(|| index.step(&Entries(self, self.pool(owner)), wait))
+        })
     }
 
     /// While there is room an index is kept sparse, which is fast. As the cache fills it is sized

@@ -51,6 +51,7 @@ fn take_number() {
 }
 
 /// One more than the highest number so far.
+#[inline]
 pub fn issued() -> usize {
     ISSUED.load(Relaxed)
 }

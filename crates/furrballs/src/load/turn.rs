@@ -36,7 +36,7 @@ impl<'a> Request<'a> {
         if engine.refresh_ahead.is_some() {
             return self.cache.get_unless_due(self.key.bytes);
         }
-        engine.get(self.cache.home_store(), self.key, |bytes| Value::from(bytes))
+        engine.get_owned(self.cache.home_store_for(&self.key), self.key)
     }
 
     /// Whether the key is present and not due for a refresh, or `None` if it is absent.

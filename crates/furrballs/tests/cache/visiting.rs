@@ -120,3 +120,36 @@ fn clear_removes_every_older_entry_beside_a_writer() {
         assert_eq!((cache.len(), cache.stats().page_bytes), (0, 0));
     }
 }
+
+#[test]
+fn an_iterator_shows_no_value_that_was_replaced_or_removed_before_it_came_to_it() {
+    for cache in caches(8 * MIB) {
+        (0..200).for_each(|id| cache.insert(key(id), value(id, 0, 64)).unwrap());
+        let mut entries = cache.iter();
+        let first = id_of(&entries.next().unwrap().0);
+        (0..100).for_each(|id| cache.insert(key(id), value(id, 1, 64)).unwrap());
+        (100..200).for_each(|id| assert!(cache.remove(key(id))));
+        let versions: Vec<_> =
+            entries.map(|(key, value)| version_of(id_of(&key), &value)).collect();
+        assert_eq!(versions, vec![1; 100 - usize::from(first < 100)]);
+    }
+}
+
+#[test]
+fn every_call_that_copies_gives_each_length_whole() {
+    let bytes = |len: usize| (0..len).map(|at| (at * 7 + len) as u8).collect::<Vec<u8>>();
+    let lengths = || (0..400).chain(KIB - 70..KIB + 10);
+    for cache in caches(8 * MIB) {
+        lengths().for_each(|len| cache.insert(bytes(len), bytes(len)).unwrap());
+        for expected in lengths().map(bytes) {
+            assert_eq!(cache.get(&expected).unwrap(), expected);
+            assert_eq!(cache.get_with(&expected, <[u8]>::to_vec).unwrap(), expected);
+        }
+        let is_whole = |key: &[u8], value: &[u8]| key == value && key == bytes(key.len());
+        cache.retain(is_whole);
+        assert_eq!(
+            cache.iter().filter(|(key, value)| is_whole(key, value)).count(),
+            lengths().count()
+        );
+    }
+}

@@ -21,6 +21,8 @@ use crate::primitive::AtomicU64;
 
 /// The words that [`load_blocks`] moves at once.
 const BLOCK: usize = 4;
+/// From this many bytes on, a move or comparison may be a call, which costs the caller its registers.
+pub const LONG: usize = 256;
 
 /// The words that `bytes` bytes take.
 #[inline]
@@ -71,15 +73,16 @@ pub fn equals(words: &[AtomicU64], bytes: &[u8]) -> bool {
         return bytes.is_empty() || words[0].load(Relaxed) == tail(bytes);
     };
     // Both ends first, which for most keys is all there is.
-    let is_word =
-        |word: &AtomicU64, bytes: &[u8; WORD]| word.load(Relaxed) == u64::from_ne_bytes(*bytes);
     bulk::load_at(words, bytes.len() - WORD) == u64::from_ne_bytes(*last)
-        && is_word(&words[0], first)
-        && (bytes.len() <= 2 * WORD
-            || words[1..]
-                .iter()
-                .zip(&bytes.as_chunks().0[1..])
-                .all(|(word, bytes)| is_word(word, bytes)))
+        && words[0].load(Relaxed) == u64::from_ne_bytes(*first)
+        && (bytes.len() <= 2 * WORD || bulk::equals(words, bytes))
+}
+
+/// Compares the whole words after the first.
+#[inline(always)]
+fn equals_each(words: &[AtomicU64], bytes: &[u8]) -> bool {
+    (words[1..].iter().zip(&bytes.as_chunks().0[1..]))
+        .all(|(word, bytes)| word.load(Relaxed) == u64::from_ne_bytes(*bytes))
 }
 
 /// Half a word: the low half of word `index / 2` if `index` is even, else its high half.
@@ -140,13 +143,16 @@ pub fn load_blocks<'a, const WORDS: usize>(
             if len > WORDS * WORD {
                 return None;
             }
-            let mut start = 2 * BLOCK;
-            while start * WORD < len && start < WORDS {
-                bulk::load_block::<0>(&words[start..], &mut buffer[start..]);
-                if (start + BLOCK) * WORD < len {
-                    bulk::load_block::<BLOCK>(&words[start..], &mut buffer[start..]);
-                }
-                start += 2 * BLOCK;
+            let (pairs, last) =
+                (words.as_chunks::<{ 2 * BLOCK }>().0, (len - 1) / (2 * BLOCK * WORD));
+            let targets = buffer.as_chunks_mut::<{ 2 * BLOCK }>().0;
+            for pair in 1..last {
+                bulk::load_block::<0>(&pairs[pair], &mut targets[pair]);
+                bulk::load_block::<BLOCK>(&pairs[pair], &mut targets[pair]);
+            }
+            bulk::load_block::<0>(&pairs[last], &mut targets[last]);
+            if (len - 1) & (BLOCK * WORD) != 0 {
+                bulk::load_block::<BLOCK>(&pairs[last], &mut targets[last]);
             }
         }
     }

@@ -77,3 +77,8 @@ pub fn prefetch(_word: &AtomicU64) {
 pub fn prefetch_for_write(word: &AtomicU64) {
     prefetch(word);
 }
+
+#[inline]
+pub fn equals(words: &[AtomicU64], bytes: &[u8]) -> bool {
+    super::equals_each(words, bytes)
+}

@@ -6,12 +6,15 @@
 //! `fetch_update`s that change the bytes that it covers. So the compiler sees no access narrower
 //! than a word, and a race yields some value and nothing worse.
 
+#[path = "wide.rs"]
+mod wide;
+
 use std::arch::asm;
 use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set1_epi32};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{BLOCK, Target};
+use super::{BLOCK, LONG, Target};
 use crate::WORD;
 
 /// Moves `len` bytes, at least sixteen. The last move overlaps the one before rather than branch on
@@ -53,7 +56,7 @@ unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
                 "movups [{to} + {n} - 32], xmm2",
                 "movups [{to} + {n} - 16], xmm3"
             );
-        } else {
+        } else if len < LONG || !wide::move_bytes(from, to, len) {
             let move_line = |at: usize| {
                 asm!(
                     "movups xmm0, [{from} + {n}]",
@@ -136,6 +139,18 @@ pub fn copy(from: &[AtomicU64], to: &[AtomicU64]) {
             move_bytes(from.as_ptr().cast(), to.as_ptr().cast_mut().cast(), size_of_val(to))
         },
     }
+}
+
+/// Whether `words` start with `bytes`, which are over sixteen. Their first and last eight may go
+/// unchecked.
+#[inline(always)]
+pub fn equals(words: &[AtomicU64], bytes: &[u8]) -> bool {
+    if bytes.len() >= LONG
+        && let Some(is_equal) = wide::equals(words, bytes)
+    {
+        return is_equal;
+    }
+    super::equals_each(words, bytes)
 }
 
 /// The eight bytes at any byte offset.

@@ -79,6 +79,13 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// The entry `offset` bytes into a page that is being swept.
+    #[inline(always)]
+    pub fn on(page: &'a [AtomicU64], offset: usize) -> Self {
+        // As in `at`.
+        Self { header: Header(page[offset / WORD].load(Acquire)), words: &page[offset / WORD..] }
+    }
+
     /// Writes a new entry into freshly allocated words.
     #[inline(always)]
     pub fn create(
@@ -104,13 +111,13 @@ impl<'a> Stored<'a> {
     }
 
     /// Copies a locked entry into freshly allocated words.
-    #[inline]
+    #[inline(always)]
     pub fn copy_to<'b>(&self, words: &'b [AtomicU64], votes: Votes) -> Stored<'b> {
         // As in `create`.
         fence(Release);
         let header = self.header.tight().with_votes(votes);
         words[0].store(header.0, Relaxed);
-        racy::copy(&self.words[1..header.bytes() / WORD], &words[1..]);
+        racy::copy(&self.words[1..self.header.bytes() / WORD], &words[1..]);
         Stored { header, words }
     }
 
@@ -197,14 +204,13 @@ impl<'a> Stored<'a> {
 
     #[inline(always)]
     pub fn has_key(&self, key: &Key) -> bool {
-        self.header.may_be(key)
-            && (self.span(1 + self.header.time_words(), key.bytes.len()))
-                .is_some_and(|words| racy::equals(words, key.bytes))
+        let words = self.span(1 + self.header.time_words(), key.bytes.len());
+        self.header.may_be(key) && matches!(words, Some(words) if racy::equals(words, key.bytes))
     }
 
     #[inline(always)]
     pub fn is_plain(&self, key: &Key) -> bool {
-        self.words.first_chunk().and_then(|window| Plain::<0>::of(window, key)).is_some()
+        self.words.first_chunk().and_then(|window| Plain::of::<0>(window, key)).is_some()
     }
 
     pub fn has_value(&self, value: &[u8]) -> bool {
@@ -247,6 +253,13 @@ impl<'a> Stored<'a> {
         Some(racy::load(self.value_words()?, len, buffer))
     }
 
+    /// Starts to load the end of a short entry, whose start is loaded.
+    #[inline(always)]
+    pub fn prefetch_end(&self) {
+        let last = (self.header.bytes() / WORD - 1).min(16);
+        self.words.get(last).into_iter().for_each(racy::prefetch);
+    }
+
     /// Starts to load a lent value, up to where the processor's own prefetching does as well. The
     /// first lines do not wait for the header to arrive.
     #[inline(always)]
@@ -262,20 +275,29 @@ impl<'a> Stored<'a> {
     }
 
     /// A copy of the value. The length is trusted, so validate the header first.
+    #[inline(always)]
     pub fn value(self) -> Value {
-        copy_of(self.value_words().unwrap_or_default(), self.header.value_len())
+        self.copy_of(self.header.value_start(), self.header.value_len())
     }
 
     /// A copy of the key of a settled entry.
+    #[inline(always)]
     pub fn key(self) -> Value {
-        copy_of(&self.words[1 + self.header.time_words()..], self.header.key_len())
+        self.copy_of(1 + self.header.time_words(), self.header.key_len())
+    }
+
+    #[inline(always)]
+    fn copy_of(self, start: usize, len: usize) -> Value {
+        let words = self.words.get(start..).unwrap_or_default();
+        Value::loaded(words, len.min(size_of_val(words)))
     }
 
     /// The hash of the key of a settled entry.
     #[inline(always)]
     pub fn hash(&self, hasher: &Hasher) -> u64 {
         let (len, space, mut buffer) = (self.header.key_len(), self.header.space(), EMPTY_BUFFER);
-        let words = self.words.get(1 + self.header.time_words()..).and_then(<[_]>::first_chunk);
+        let window: Option<&Window> = self.words.first_chunk();
+        let words = window.and_then(|window| window[1 + self.header.time_words()..].first_chunk());
         match words.and_then(|words| racy::load_blocks(words, len, &mut buffer)) {
             Some(key) => hasher.key(key, space).hash,
             None => self.hash_long(hasher),
@@ -285,14 +307,5 @@ impl<'a> Stored<'a> {
     #[cold]
     fn hash_long(self, hasher: &Hasher) -> u64 {
         hasher.key(&self.key(), self.header.space()).hash
-    }
-}
-
-fn copy_of(words: &[AtomicU64], len: usize) -> Value {
-    let (len, mut buffer) = (len.min(size_of_val(words)), EMPTY_BUFFER);
-    if len > size_of::<Buffer>() {
-        racy::to_vec(words, len).into()
-    } else {
-        racy::load(words, len, &mut buffer).into()
     }
 }

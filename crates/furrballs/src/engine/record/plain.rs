@@ -6,17 +6,18 @@ use gravity::Votes;
 use pagealloc::{WORD, racy};
 
 use super::{Buffer, Header, MAX_PLAIN_KEY, MAX_SMALL, Window};
+use crate::Value;
 use crate::engine::key::Key;
 
-/// An entry that is live and not huge, with a short key, `TIMES` words of time and no vote to attend
-/// to. Most are, and its fixed window spares the bounds checks.
+/// An entry that is live and not huge, with a short key, a known number `TIMES` of words of time and
+/// no vote to attend to. Most are, and its fixed window spares the bounds checks.
 #[derive(Clone, Copy)]
-pub struct Plain<'a, const TIMES: usize = 0> {
+pub struct Plain<'a> {
     header: Header,
     value: &'a [AtomicU64; MAX_SMALL / WORD],
 }
 
-impl<'a, const TIMES: usize> Plain<'a, TIMES> {
+impl<'a> Plain<'a> {
     /// Whether an entry of these lengths is plain when written, and its value small.
     #[inline(always)]
     pub fn suits(key: &Key, value: &[u8]) -> bool {
@@ -26,13 +27,13 @@ impl<'a, const TIMES: usize> Plain<'a, TIMES> {
     /// The entry that starts `window`, if it is plain, whatever its votes, and its key is as long as
     /// `key`.
     #[inline(always)]
-    pub fn like(window: &'a Window, key: &Key) -> Option<Self> {
-        Self::judged_by(Header::VOTES_SHIFT, window, key)
+    pub fn like<const TIMES: usize>(window: &'a Window, key: &Key) -> Option<Self> {
+        Self::judged_by::<TIMES>(Header::VOTES_SHIFT, window, key)
     }
 
     /// As [`like`](Self::like), with the lowest `bits` of the header as the test.
     #[inline(always)]
-    fn judged_by(bits: u32, window: &'a Window, key: &Key) -> Option<Self> {
+    fn judged_by<const TIMES: usize>(bits: u32, window: &'a Window, key: &Key) -> Option<Self> {
         let header = Header(window[0].load(Relaxed));
         let expected = Header::identity(key) | (TIMES as u64) << Header::TIMES_SHIFT;
         if key.bytes.len() > MAX_PLAIN_KEY || (header.0 ^ expected) << (64 - bits) != 0 {
@@ -46,21 +47,34 @@ impl<'a, const TIMES: usize> Plain<'a, TIMES> {
 
     /// The entry that starts `window`, if it is plain and `key`'s.
     #[inline(always)]
-    pub fn of(window: &'a Window, key: &Key) -> Option<Self> {
-        Self::judged_by(Header::VOTES_SHIFT + Votes::LEAD_BITS, window, key)
-            .filter(|_| racy::equals(&window[1 + TIMES..], key.bytes))
+    pub fn of<const TIMES: usize>(window: &'a Window, key: &Key) -> Option<Self> {
+        Self::judged_by::<TIMES>(Header::VOTES_SHIFT + Votes::LEAD_BITS, window, key)?
+            .if_keyed(&window[1 + TIMES..], key)
     }
 
     /// As [`of`](Self::of), for a caller that does not vote.
     #[inline(always)]
-    pub fn whatever_votes(window: &'a Window, key: &Key) -> Option<Self> {
-        Self::like(window, key).filter(|_| racy::equals(&window[1 + TIMES..], key.bytes))
+    pub fn whatever_votes<const TIMES: usize>(window: &'a Window, key: &Key) -> Option<Self> {
+        Self::like::<TIMES>(window, key)?.if_keyed(&window[1 + TIMES..], key)
+    }
+
+    /// Not `Option::filter`, which the compiler may decline to inline.
+    #[inline(always)]
+    fn if_keyed(self, words: &[AtomicU64], key: &Key) -> Option<Self> {
+        if racy::equals(words, key.bytes) { Some(self) } else { None }
     }
 
     /// Copies the value, if it is small.
     #[inline(always)]
     pub fn load_value(self, buffer: &mut Buffer) -> Option<&[u8]> {
         racy::load_blocks(self.value, self.header.short_len(), buffer)
+    }
+
+    /// A copy of the value, if it is small.
+    #[inline(always)]
+    pub fn value(self) -> Option<Value> {
+        let len = self.header.short_len();
+        if len <= MAX_SMALL { Some(Value::loaded(self.value, len)) } else { None }
     }
 
     /// The value's first word, if the value is `len` bytes long.
