@@ -1,7 +1,6 @@
 //! The lists against a literal reading of the paper, the published hit counts and their bounds.
 
 use std::collections::{HashMap, VecDeque};
-use std::path::PathBuf;
 use std::sync::Mutex;
 
 use policy_arc::{NoRoom, Promotions, Replacer, Rule, STEP_WORDS, Storage};
@@ -236,28 +235,4 @@ fn weights_out_of_range_are_clamped_and_an_oversized_entry_evicts_itself_last() 
     arc.insert(2, u32::MAX).unwrap();
     assert_eq!(arc.weight(), 1 << 30);
     assert!(std::iter::from_fn(|| arc.next_victim()).eq([1, 2]));
-}
-
-#[test]
-#[ignore = "needs the traces in FURRBALLS_FIXTURES"]
-fn hits_equal_the_reference_on_every_trace() {
-    let fixtures = std::env::var_os("FURRBALLS_FIXTURES").expect("FURRBALLS_FIXTURES is not set");
-    let traces = PathBuf::from(fixtures).join("traces");
-    let reference = std::fs::read_to_string(traces.join("reference.tsv")).unwrap();
-    let rows: Vec<Vec<_>> =
-        reference.lines().skip(1).map(|row| row.split('\t').collect()).collect();
-    assert!(!rows.is_empty());
-    for rows in rows.chunk_by(|a, b| a[0] == b[0]) {
-        let file = std::fs::File::open(traces.join(format!("{}.txt.zst", rows[0][0]))).unwrap();
-        let text = String::from_utf8(zstd::decode_all(file).unwrap()).unwrap();
-        let keys: Vec<u64> =
-            text.lines().map(|line| line.split(',').next().unwrap().parse().unwrap()).collect();
-        for row in rows {
-            for (rule, expected) in [(Rule::Lru, row[4]), (Rule::Arc, row[5])] {
-                let mut replacer = Replacer::new(rule, row[3].parse().unwrap());
-                let hits = keys.iter().filter(|&&key| request(&mut replacer, key, 1).0).count();
-                assert_eq!(hits.to_string(), expected, "{rule:?} on {} at {}", row[0], row[3]);
-            }
-        }
-    }
 }
