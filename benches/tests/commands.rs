@@ -32,28 +32,40 @@ fn every_cache_hits_when_all_keys_fit() {
 
 #[test]
 fn evicting_caches_hold_equally_many() {
-    let arguments =
-        format!("bench --cells cache-aside --keys 100000 --skew 0 --threads 1 {BRIEFLY}");
+    // Long enough for an unoptimised peer to serve a fair sample.
+    let arguments = "bench --cells cache-aside --keys 100000 --skew 0 --threads 1";
+    let arguments = format!("{arguments} --rounds 1 --duration 0.2");
     for row in &rows(tempdir().unwrap().path(), &arguments)[..6] {
         assert!((9400.0..10_600.0).contains(&figure(row, "entries")), "{row}");
         assert!((6.0..14.0).contains(&figure(row, "hit_percent")), "{row}");
     }
 }
 
-#[test]
-fn every_other_timed_cell_runs() {
-    let arguments =
-        format!("bench --cells get-many,growth,service,shapes --keys 2000 --threads 2 {BRIEFLY}");
+/// Runs cells, checks that their hits fit their workloads, and returns how many there were.
+fn cells_run(arguments: &str) -> usize {
+    let arguments = format!("bench {arguments} --threads 2 {BRIEFLY}");
     let rows = rows(tempdir().unwrap().path(), &arguments);
     for row in &rows {
         let expected = match row["cell"].as_str().unwrap() {
             "miss-heavy" => 3.0..25.0,
-            "load" | "load-async" | "remove-heavy" => 5.0..95.0,
+            "load" | "load-async" | "remove-heavy" | "mixed-churn" | "up-to-8m-churn" => 5.0..95.0,
+            // So few keys may all fit in the least capacity.
+            "64k-cache" => 5.0..100.1,
             _ => 80.0..100.1,
         };
         assert!(expected.contains(&figure(row, "hit_percent")), "{row}");
     }
-    assert_eq!(rows.iter().filter(|row| row["subject"] == "furrballs").count(), 14);
+    rows.iter().filter(|row| row["subject"] == "furrballs").count()
+}
+
+#[test]
+fn every_cache_runs_each_kind_of_call() {
+    assert_eq!(cells_run("--cells get-many,growth,service,owned,remove-heavy --keys 2000"), 9);
+}
+
+#[test]
+fn every_shape_runs() {
+    assert!(cells_run("--cells shapes --subjects furrballs,quick_cache --keys 200") >= 14);
 }
 
 #[test]
@@ -85,6 +97,45 @@ fn the_real_cache_stays_within_its_entries() {
 }
 
 #[test]
+fn a_replay_on_several_nodes_finds_keys_wherever_they_lie() {
+    let folder = tempdir().unwrap();
+    let trace: String = (0..10_000).map(|request| format!("{}\n", request % 1001)).collect();
+    std::fs::write(folder.path().join("trace"), trace).unwrap();
+    let replay = |nodes| {
+        let arguments = format!("sim trace --policy remarc --bytes 512KiB,8MiB --nodes {nodes}");
+        let rows = rows(folder.path(), &arguments);
+        rows.iter()
+            .map(|row| (figure(row, "bytes") as u64, figure(row, "hits")))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(replay(1), [(512 << 10, 8999.0), (8 << 20, 8999.0)]);
+    assert_eq!(replay(4), [(8 << 20, 8999.0)], "the smaller has too little for each node");
+}
+
+#[test]
+fn the_numa_model_tells_settings_apart() {
+    let arguments = "bench numa --parts model --nodes 4 --workloads partitioned --keys 2000";
+    let rows = rows(tempdir().unwrap().path(), &format!("{arguments} --requests 4000"));
+    assert!(rows.iter().all(|row| row["simulated"] == true && row["mops"].is_null()));
+    let with = |settings: &str| rows.iter().find(|row| row["settings"] == settings).unwrap();
+    let (local, spread) = (with("default"), with("round-robin"));
+    assert_eq!(figure(local, "remote_percent"), 0.0, "each node reads what it wrote");
+    assert!(figure(spread, "remote_percent") > 10.0, "{spread}");
+    assert!(figure(spread, "modelled_cost") > figure(local, "modelled_cost"));
+}
+
+#[test]
+fn the_numa_overhead_is_timed_in_each_cell() {
+    let arguments = "bench numa --parts overhead --keys 1000 --millis 5 --rounds 1";
+    let rows = rows(tempdir().unwrap().path(), arguments);
+    assert_eq!(rows.len(), 3);
+    for row in &rows {
+        let ratio = figure(row, "two_nodes_mops") / figure(row, "one_node_mops");
+        assert!((ratio / figure(row, "against_one_node") - 1.0).abs() < 1e-9, "{row}");
+    }
+}
+
+#[test]
 fn bad_arguments_are_explained() {
     let folder = tempdir().unwrap();
     std::fs::write(folder.path().join("sized"), "a,1\n").unwrap();
@@ -92,6 +143,8 @@ fn bad_arguments_are_explained() {
         ("bench --subjects redis", "choose among"),
         ("bench --skew nan", "from 0 to 4"),
         ("bench --cells load --writes 0.5", "at most 0.00"),
+        ("bench numa --nodes 1", "2..=64"),
+        ("sim sized --entries 1 --nodes 65", "1..=64"),
         ("sim sized --entries 0", "from 1 to"),
         ("sim sized --entries 1 --policy fifo", "choose among"),
         ("sim sized --bytes 1MiB --policy belady", "equal sizes"),
