@@ -52,6 +52,7 @@ impl Cache {
 
     /// A handle whose keys users cannot reach. Its entries never expire, and only eviction and its
     /// own calls see them.
+    #[cfg(feature = "mirror")]
     pub(crate) fn private(&self) -> Self {
         Self { space: Space::PRIVATE, ..self.clone() }
     }
@@ -122,6 +123,7 @@ impl Cache {
     }
 
     /// Starts to load what calls on the first 32 of `keys` will need. This is not an access.
+    #[cfg(feature = "mirror")]
     pub(crate) fn prefetch(&self, keys: &[&[u8]]) {
         self.engine.prefetch(self.home_store(), self.space, keys);
     }

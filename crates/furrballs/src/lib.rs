@@ -30,6 +30,7 @@ mod error;
 #[cfg(feature = "metrics")]
 mod export;
 mod load;
+#[cfg(feature = "mirror")]
 pub mod mirror;
 mod removal;
 mod stats;
@@ -44,6 +45,7 @@ pub use clock::ManualClock;
 pub use error::Error;
 #[cfg(feature = "etcd")]
 pub use leafcache_etcd::{self as etcd, Etcd};
+#[cfg(feature = "mirror")]
 pub use mirror::Mirror;
 pub use removal::Cause;
 pub use stats::{NodeStats, Stats};
@@ -54,10 +56,3 @@ pub use typed::{Codec, CodecError, Plain, TypedCache};
 pub use update::Update;
 pub use value::Value;
 pub use visit::Iter;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/eviction.md")]
-#[doc = include_str!("../../../docs/features.md")]
-#[doc = include_str!("../../../docs/migrating.md")]
-struct Guides;

@@ -74,11 +74,3 @@ impl Payloads for CachePayloads {
         self.0.remove(name);
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/mirror.md")]
-struct Manual;
-
-#[cfg(all(doctest, feature = "etcd"))]
-#[doc = include_str!("../../../docs/etcd.md")]
-mod etcd_manual {}

@@ -1,7 +1,7 @@
 //! The example, against a real cluster.
 #![cfg(unix)]
 
-#[path = "../examples/etcd.rs"]
+#[path = "../../crates/furrballs/examples/etcd.rs"]
 #[expect(dead_code, reason = "its `main` only passes the arguments on")]
 mod example;
 
