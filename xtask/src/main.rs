@@ -1,6 +1,9 @@
 //! The project's chores, run as `cargo xtask`.
 
+mod checkers;
 mod guest;
+mod install;
+mod platforms;
 mod runner;
 mod soak;
 mod suites;
@@ -16,6 +19,7 @@ Usage: cargo xtask COMMAND
 
   test [--no-skip] [SUITE...]     Run the test suites, or those named. A suite that lacks a tool
                                   is skipped, or fails under --no-skip or when it was named.
+  test --except SUITE,...         Run all the others.
   test --list                     List the suites and what each lacks here.
   soak [--seconds N] [--seed S]   Use every feature at once and check each answer, for 30 minutes.
   bench [ARGS...]                 Compare speed and memory with other caches.
@@ -27,7 +31,8 @@ Usage: cargo xtask COMMAND
 Settings:
   FURRBALLS_ETCD          The full path of an etcd server, or several, separated as in PATH.
   FURRBALLS_FIXTURES      A folder that holds traces/ and topologies/.
-  FURRBALLS_GUEST_KERNEL  The guest's x86-64 kernel. The default is one from /boot.";
+  FURRBALLS_GUEST_KERNEL  The guest's x86-64 kernel. The default is one from /boot.
+  FURRBALLS_TOOLCHAIN     The folder of a Rust toolchain that has other targets and rust-src.";
 
 fn main() -> ExitCode {
     run(Arguments::from_env()).unwrap_or_else(|error| {

@@ -12,6 +12,9 @@ use crate::{
 
 pub fn run(mut args: Arguments) -> Result<ExitCode> {
     let (list, no_skip) = (args.contains("--list"), args.contains("--no-skip"));
+    let except: Option<String> = args.opt_value_from_str("--except")?;
+    let except = except.iter().flat_map(|names| names.split(',')).map(find);
+    let except = except.collect::<Result<Vec<_>>>()?;
     let names = args.finish();
     let named =
         names.iter().map(|name| find(&name.to_string_lossy())).collect::<Result<Vec<_>>>()?;
@@ -23,6 +26,7 @@ pub fn run(mut args: Arguments) -> Result<ExitCode> {
     let mut summary = Vec::new();
     for suite in suites {
         let outcome = match suite.needs.iter().try_for_each(|need| need(&workspace)) {
+            _ if except.iter().any(|it| it.name == suite.name) => "left out".to_owned(),
             Ok(()) if list => suite.about.to_owned(),
             Err(need) if list => format!("{} (needs {need})", suite.about),
             Err(need) if may_skip => format!("skipped: needs {need}"),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use crate::{
-    guest,
+    checkers, guest, install, platforms,
     workspace::{CARGO, Workspace},
 };
 
@@ -49,19 +49,59 @@ pub const SUITES: &[Suite] = &[
         needs: &[has_protoc, has_etcd],
         run: etcd,
     },
-    Suite { name: "portable", about: "other platforms' code paths", needs: &[], run: portable },
-    Suite { name: "loom", about: "every interleaving of the models", needs: &[], run: loom },
+    Suite {
+        name: "loom",
+        about: "every interleaving of the models",
+        needs: &[],
+        run: checkers::loom,
+    },
     Suite {
         name: "asan",
         about: "the unsafe crates under AddressSanitizer",
-        needs: &[has_asan],
-        run: asan,
+        needs: &[checkers::has_asan],
+        run: checkers::asan,
+    },
+    Suite {
+        name: "tsan",
+        about: "the cache's threaded tests under ThreadSanitizer",
+        needs: &[checkers::has_tsan],
+        run: checkers::tsan,
     },
     Suite {
         name: "guest",
         about: "placement on multi-node kernels under QEMU",
         needs: &[|_| guest::Tools::find().map(drop)],
         run: guest,
+    },
+    Suite {
+        name: "install",
+        about: "new projects that use the packages and git, with only Rust",
+        needs: &[install::has_tools],
+        run: install::run,
+    },
+    Suite {
+        name: "portable",
+        about: "other platforms' memory path",
+        needs: &[],
+        run: platforms::portable,
+    },
+    Suite {
+        name: "cross",
+        about: "macOS, Windows and aarch64 Linux, compiled only",
+        needs: &[platforms::has_targets],
+        run: platforms::cross,
+    },
+    Suite {
+        name: "aarch64",
+        about: "the libraries' tests on an emulated aarch64",
+        needs: &[platforms::has_aarch64],
+        run: platforms::aarch64,
+    },
+    Suite {
+        name: "sse2",
+        about: "the libraries' tests on an emulated x86-64 without AVX or SSE4",
+        needs: &[platforms::has_sse2],
+        run: platforms::sse2,
     },
 ];
 
@@ -104,6 +144,7 @@ fn has_hwloc(workspace: &Workspace) -> Result<()> {
 }
 
 fn hwloc(workspace: &Workspace) -> Result<()> {
+    workspace.check_feature_alone("hwloc")?;
     let cargo = cmd!(workspace.shell, "{CARGO} test --package=topology --features=hwloc");
     Ok(cargo
         .args(["--lib", "--test=discovery", "--test=machines", "--", "--include-ignored"])
@@ -130,7 +171,8 @@ fn has_etcd(workspace: &Workspace) -> Result<()> {
 }
 
 fn etcd(workspace: &Workspace) -> Result<()> {
-    let packages = ["--package=leafcache-etcd", "--package=furrballs", "--features=etcd"];
+    workspace.check_feature_alone("etcd")?;
+    let packages = ["--package=leafcache-etcd", "--package=furrballs-manual", "--features=etcd"];
     let cargo = || cmd!(workspace.shell, "{CARGO} test --no-fail-fast {packages...}");
     cargo().arg("--lib").run()?;
     cargo().args(["--doc", "--", "etcd"]).run()?;
@@ -142,50 +184,11 @@ fn etcd(workspace: &Workspace) -> Result<()> {
     Ok(())
 }
 
-fn portable(workspace: &Workspace) -> Result<()> {
-    let cargo = cmd!(workspace.shell, "{CARGO} test --no-fail-fast --tests --features=portable");
-    Ok(cargo.args(workspace.packages_with("portable").map(|it| format!("--package={it}"))).run()?)
-}
-
-fn loom(workspace: &Workspace) -> Result<()> {
-    let models = workspace.test_files().filter(|file| file.name == "loom");
-    let packages = models.map(|file| format!("--package={}", file.package));
-    Ok(workspace.cargo_test_with("--cfg loom", "loom")?.args(packages).arg("--test=loom").run()?)
-}
-
-fn has_asan(workspace: &Workspace) -> Result<()> {
-    let folder = cmd!(workspace.shell, "rustc --print target-libdir").read()?;
-    let libraries = workspace.shell.read_dir(folder)?;
-    ensure!(
-        libraries.iter().any(|library| library.to_string_lossy().contains("_rt.asan.")),
-        "a Rust toolchain that ships AddressSanitizer"
-    );
-    Ok(())
-}
-
-fn asan(workspace: &Workspace) -> Result<()> {
-    // Naming the target keeps the flag from build scripts and macros.
-    let host = cmd!(workspace.shell, "rustc --print host-tuple").read()?;
-    let cargo = workspace.cargo_test_with("-Zsanitizer=address", "asan")?;
-    // Stable Rust ships the sanitizer, but guards its flag.
-    let cargo = cargo.env("RUSTC_BOOTSTRAP", "1").args(["--target", &host, "--tests"]);
-    let packages = ["pagealloc", "cmap-seqlock", "furrballs"].map(|it| format!("--package={it}"));
-    // The sanitizer cannot see into assembly.
-    let cargo = cargo.arg("--features=pagealloc/portable");
-    // The sanitizer's shadow memory would count against the bound in tests of resident memory.
-    // Its allocator makes mappings of its own, and the portable path binds nothing. The unit suite
-    // runs all of these.
-    let skipped =
-        ["resident", "mappings_stay_few", "a_refused_binding"].map(|it| format!("--skip={it}"));
-    Ok(cargo.args(packages).arg("--").args(skipped).run()?)
-}
-
 fn guest(workspace: &Workspace) -> Result<()> {
     let xtask = env::current_exe()?;
+    let xtask = xtask.to_str().context("the path of xtask is not UTF-8")?;
     for machine in guest::MACHINES {
-        // A JSON array of strings is valid TOML.
-        let runner = serde_json::to_string(&(&xtask, "guest", machine.name))?;
-        let runner = format!("--config=target.'cfg(all())'.runner={runner}");
+        let runner = Workspace::runner(&[xtask, "guest", machine.name])?;
         let cargo = workspace.cargo("test").args(["--no-fail-fast", "--test=guest", &runner]);
         cargo.args(["--", "--include-ignored", "--test-threads=1"]).run()?;
     }

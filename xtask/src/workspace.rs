@@ -1,6 +1,9 @@
 //! What Cargo knows about the workspace.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -8,10 +11,12 @@ use xshell::{Cmd, Shell, cmd};
 
 pub const CARGO: &str = env!("CARGO");
 
-/// Features that need a system library or replace the default code, and packages that need a system
-/// tool to build. Each has a suite of its own.
-const SYSTEM_FEATURES: &[&str] = &["etcd", "hwloc", "portable"];
-const SYSTEM_PACKAGES: &[&str] = &["leafcache-etcd"];
+/// Features that need a system library or tool to build. Each has a suite of its own.
+const SYSTEM_FEATURES: &[&str] = &["etcd", "hwloc"];
+/// Features that replace the default code, and so stay out of the shared build.
+const REPLACING_FEATURES: &[&str] = &["portable"];
+/// Packages with nothing to test there, whose dependencies would still add features to it.
+const UNSHARED_PACKAGES: &[&str] = &["furrballs-parts", "leafcache-etcd"];
 
 pub struct Workspace {
     pub shell: Shell,
@@ -24,11 +29,26 @@ pub struct TestFile<'a> {
     pub name: &'a str,
 }
 
+/// A package that is meant to be published.
+pub struct Library<'a> {
+    pub name: &'a str,
+    pub version: &'a str,
+    pub folder: &'a Path,
+    features: Vec<&'a str>,
+}
+
+impl Library<'_> {
+    /// The features that build with Rust alone.
+    pub fn plain_features(&self) -> impl Iterator<Item = &str> {
+        self.features.iter().copied().filter(|it| *it != "default" && !SYSTEM_FEATURES.contains(it))
+    }
+}
+
 impl Workspace {
     pub fn load() -> Result<Self> {
         let shell = Shell::new()?;
         // Tests run in their package's folder, where a relative path would not hold.
-        for setting in ["FURRBALLS_FIXTURES", "FURRBALLS_GUEST_KERNEL"] {
+        for setting in ["FURRBALLS_FIXTURES", "FURRBALLS_GUEST_KERNEL", "FURRBALLS_TOOLCHAIN"] {
             if let Some(path) = shell.var_os(setting).filter(|path| !path.is_empty()) {
                 shell.set_var(setting, std::path::absolute(path)?);
             }
@@ -43,30 +63,81 @@ impl Workspace {
     /// Suites share this selection, and so one build: another set of packages would unify the
     /// dependencies' features differently and compile them again.
     pub fn cargo(&self, command: &str) -> Cmd<'_> {
-        let mut cargo = cmd!(self.shell, "{CARGO} {command} --workspace");
-        for package in SYSTEM_PACKAGES {
-            cargo = cargo.args(["--exclude", package]);
+        let excluded = UNSHARED_PACKAGES.iter().map(|package| format!("--exclude={package}"));
+        cmd!(self.shell, "{CARGO} {command} --workspace {excluded...}").args(self.shared_features())
+    }
+
+    /// The arguments that choose the libraries alone, with the features of the shared build.
+    pub fn library_selection(&self) -> Vec<String> {
+        let packages = self.libraries().map(|library| format!("--package={}", library.name));
+        packages.chain(self.shared_features()).collect()
+    }
+
+    fn shared_features(&self) -> Vec<String> {
+        let mut features = Vec::new();
+        for library in self.libraries() {
+            let adding = library.plain_features().filter(|it| !REPLACING_FEATURES.contains(it));
+            features.extend(adding.map(|it| format!("--features={}/{it}", library.name)));
         }
-        for package in self.packages() {
+        features
+    }
+
+    /// Checks a library with no feature or with one, and without what its tests would turn on.
+    pub fn check_alone(&self, library: &Library, feature: Option<&str>) -> Result<()> {
+        let (name, feature) = (library.name, feature.map(|it| format!("--features={it}")));
+        let cargo = cmd!(self.shell, "{CARGO} clippy --package={name} --no-default-features");
+        Ok(cargo.args(feature).args(["--", "--deny", "warnings"]).run()?)
+    }
+
+    pub fn check_feature_alone(&self, feature: &str) -> Result<()> {
+        let mut libraries = self.libraries().filter(|library| library.features.contains(&feature));
+        libraries.try_for_each(|library| self.check_alone(&library, Some(feature)))
+    }
+
+    /// Adds compiler flags. Cargo keeps what it builds with them apart from the rest.
+    pub fn with_flags<'a>(&self, cargo: Cmd<'a>, flags: &str) -> Cmd<'a> {
+        let given = self.shell.var("RUSTFLAGS").unwrap_or_default();
+        cargo.env("RUSTFLAGS", format!("{given} {flags}"))
+    }
+
+    /// The argument that makes Cargo run each test through another command.
+    pub fn runner(command: &[&str]) -> Result<String> {
+        // A JSON array of strings is valid TOML.
+        Ok(format!("--config=target.'cfg(all())'.runner={}", serde_json::to_string(command)?))
+    }
+
+    /// `cargo` or `rustc`, for suites that need more than the host's standard library.
+    pub fn toolchain(&self, program: &str) -> Cmd<'_> {
+        let Some(folder) = self.shell.var_os("FURRBALLS_TOOLCHAIN").filter(|it| !it.is_empty())
+        else {
+            return self.shell.cmd(program);
+        };
+        let bin = Path::new(&folder).join("bin");
+        self.shell.cmd(bin.join(program)).env("RUSTC", bin.join("rustc"))
+    }
+
+    pub fn target_folder(&self) -> Result<&Path> {
+        self.metadata["target_directory"].as_str().map(Path::new).context("no target folder")
+    }
+
+    pub fn libraries(&self) -> impl Iterator<Item = Library<'_>> {
+        let published = list(&self.metadata["packages"]).filter(|it| it["publish"].is_null());
+        published.map(|package| {
             let features = package["features"].as_object().into_iter().flat_map(|map| map.keys());
-            for feature in features.filter(|name| !SYSTEM_FEATURES.contains(&name.as_str())) {
-                cargo = cargo.arg(format!("--features={}/{feature}", name(package)));
+            Library {
+                name: name(package),
+                version: text(&package["version"]),
+                folder: Path::new(text(&package["manifest_path"])).parent().expect("it is a file"),
+                features: features.map(String::as_str).collect(),
             }
-        }
-        cargo
+        })
     }
 
-    /// `cargo test` with extra compiler flags, in a build folder that keeps them from the others.
-    pub fn cargo_test_with(&self, flags: &str, folder: &str) -> Result<Cmd<'_>> {
-        let target = self.metadata["target_directory"].as_str().context("no target folder")?;
-        let folder = PathBuf::from(target).join(folder);
-        let flags = format!("{} {flags}", self.shell.var("RUSTFLAGS").unwrap_or_default());
-        let cargo = cmd!(self.shell, "{CARGO} test --no-fail-fast --target-dir {folder}");
-        Ok(cargo.env("RUSTFLAGS", flags))
-    }
-
-    pub fn packages_with(&self, feature: &str) -> impl Iterator<Item = &str> {
-        self.packages().filter(move |package| package["features"].get(feature).is_some()).map(name)
+    /// The arguments that choose some of the libraries' test files.
+    pub fn library_tests(&self, wanted: impl Fn(&str) -> bool) -> BTreeSet<String> {
+        let own =
+            self.test_files().filter(|file| self.libraries().any(|it| it.name == file.package));
+        own.filter(|file| wanted(file.name)).map(|file| format!("--test={}", file.name)).collect()
     }
 
     pub fn test_files(&self) -> impl Iterator<Item = TestFile<'_>> {
@@ -87,7 +158,8 @@ impl Workspace {
     }
 
     fn packages(&self) -> impl Iterator<Item = &Value> {
-        list(&self.metadata["packages"]).filter(|package| !SYSTEM_PACKAGES.contains(&name(package)))
+        list(&self.metadata["packages"])
+            .filter(|package| !UNSHARED_PACKAGES.contains(&name(package)))
     }
 }
 
@@ -96,5 +168,9 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn name(value: &Value) -> &str {
-    value["name"].as_str().expect("Cargo names every package and target")
+    text(&value["name"])
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().expect("Cargo's metadata keeps to its format")
 }
