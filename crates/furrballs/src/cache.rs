@@ -83,7 +83,7 @@ impl Cache {
     /// # Errors
     ///
     /// [`Error::KeyTooLong`] above 64 KiB; [`Error::EntryTooLarge`] if key and value pass a quarter
-    /// of the capacity or 1 GiB; [`Error::Memory`] if the system refuses address space. The older
+    /// of the capacity or 1 GiB; [`Error::Memory`] if the system refuses memory. The older
     /// value is then removed, so that it is not served in place of the new one.
     #[inline]
     pub fn insert(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<(), Error> {
@@ -101,7 +101,7 @@ impl Cache {
         self.engine.insert(self.home_store(), key.as_ref(), self.space, value.as_ref(), Some(&ttl))
     }
 
-    /// A copy of a key's value.
+    /// A copy of a key's value. It is a miss if the system refuses the memory for the copy.
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value> {
         let key = self.key(key.as_ref());

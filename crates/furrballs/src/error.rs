@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use std::collections::TryReserveError;
+
 use topology::NodeId;
 
 /// Why a call was refused. Other entries are never affected.
@@ -38,7 +40,7 @@ pub enum Error {
     /// The topology has no such node.
     #[error("the topology has no node {0}")]
     NoSuchNode(NodeId),
-    /// The system refused address space, or the capacity cannot hold the cache's own structures.
+    /// The system refused memory, or the capacity cannot hold the cache's own structures.
     #[error(transparent)]
     Memory(#[from] pagealloc::Error),
 }
@@ -46,5 +48,11 @@ pub enum Error {
 impl From<pagealloc::NoRoom> for Error {
     fn from(no_room: pagealloc::NoRoom) -> Self {
         Self::Memory(no_room.into())
+    }
+}
+
+impl From<TryReserveError> for Error {
+    fn from(refusal: TryReserveError) -> Self {
+        Self::Memory(refusal.into())
     }
 }

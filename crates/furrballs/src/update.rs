@@ -74,7 +74,8 @@ impl Cache {
     ///
     /// # Errors
     ///
-    /// As for [`insert`](Self::insert).
+    /// As for [`insert`](Self::insert). If it is the memory for a copy that is refused, the key is left
+    /// as it is.
     pub fn compute<V: AsRef<[u8]>>(
         &self,
         key: impl AsRef<[u8]>,
@@ -100,15 +101,16 @@ impl Cache {
                 Update::Insert(_) | Update::Remove => None,
             };
             let value = update.value().map(V::as_ref);
+            let left = value.map(Value::try_copy).transpose()?;
             let applied = match value {
                 Some(value) => self.replace(key, seen, value, ttl)?,
                 None => self.engine.remove_if(self.home(), key, holds(seen)).is_some(),
             };
             if applied {
-                return Ok(value.map(Value::from));
+                return Ok(left);
             }
             backoff.spin();
-            current = self.engine.peek_value(self.home(), key);
+            current = self.engine.peek_value(self.home(), key)?;
         }
     }
 

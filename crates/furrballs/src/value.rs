@@ -8,7 +8,11 @@ use std::sync::atomic::AtomicU64;
 
 use pagealloc::{WORD, racy};
 
+use crate::Error;
+
 pub(crate) const INLINE: usize = 112;
+/// The panic of a call that needs a copy, and has no error to return.
+pub(crate) const NO_MEMORY: &str = "there is no memory for a copy of a value";
 
 /// A copy of some bytes from the cache. It may be held for ever, and never delays eviction.
 ///
@@ -23,15 +27,18 @@ enum Bytes {
 }
 
 impl Value {
-    /// As `from`, under a name that suits any lifetime.
+    /// A copy of `source`, unless the allocator refuses the memory.
     #[inline]
-    pub(crate) fn copied(source: &[u8]) -> Self {
+    pub(crate) fn try_copy(source: &[u8]) -> Result<Self, Error> {
         if source.len() > INLINE {
-            return source.to_vec().into();
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(source.len())?;
+            bytes.extend_from_slice(source);
+            return Ok(bytes.into());
         }
         let mut bytes = [0; INLINE];
         bytes[..source.len()].copy_from_slice(source);
-        Self(Bytes::Inline { len: source.len(), bytes })
+        Ok(Self(Bytes::Inline { len: source.len(), bytes }))
     }
 
     /// The first `len` bytes of words that may be changing. Whole blocks are copied, which can stay
@@ -73,7 +80,7 @@ impl Default for Value {
 impl From<&[u8]> for Value {
     #[inline]
     fn from(source: &[u8]) -> Self {
-        Self::copied(source)
+        Self::try_copy(source).expect(NO_MEMORY)
     }
 }
 

@@ -31,7 +31,7 @@ pub fn reach(point: &str) {
 }
 
 /// Runs `one_side`, and `other_side` when that first reaches `point`.
-fn race<T>(
+pub fn race<T>(
     point: &'static str,
     one_side: impl FnOnce() -> T,
     other_side: impl FnOnce() + 'static,
@@ -110,7 +110,7 @@ impl Rig {
         self.free_page();
         owner.insert("filler 2", [b"12345678", &header, KEY, b"forgery."].concat()).unwrap();
         let forgery = owner.engine.entry_at(genuine.owner, genuine.location);
-        assert!(forgery.has_key(&owner.key(KEY)) && forgery.value() == "forgery.");
+        assert!(forgery.has_key(&owner.key(KEY)) && forgery.has_value(b"forgery."));
         result
     }
 }

@@ -1,10 +1,11 @@
 //! The general read: any entry, on any node, copied or pinned and then validated.
 
+use std::collections::TryReserveError;
 use std::sync::atomic::{Ordering::Acquire, fence};
 
 use cmap_seqlock::Candidate;
 use gravity::Owner;
-use pagealloc::{Location, Pin};
+use pagealloc::{Location, Pin, WORD};
 
 use super::counters::Counter;
 use super::hints::HintProof;
@@ -13,7 +14,7 @@ use super::loan::Loan;
 use super::record::{EMPTY_BUFFER, Stored};
 use super::remote::{Numa, Trail};
 use super::{Engine, pool_of, thread};
-use crate::Value;
+use crate::{Error, Value};
 
 /// Why a reader believes that it has found its key.
 #[derive(Clone, Copy)]
@@ -57,8 +58,8 @@ impl Engine {
     }
 
     /// A copy of a live entry's value. This is not an access.
-    pub fn peek_value(&self, home: Owner, key: Key) -> Option<Value> {
-        self.fetch(home, &key, false, Value::copied)
+    pub fn peek_value(&self, home: Owner, key: Key) -> Result<Option<Value>, Error> {
+        self.fetch(home, &key, false, Value::try_copy)?.transpose()
     }
 
     #[inline(always)]
@@ -91,7 +92,7 @@ impl Engine {
         }
     }
 
-    /// Any read at all.
+    /// Any read at all. It fails if the value has to be copied, and the memory for that is refused.
     #[inline]
     pub(super) fn fetch<R>(
         &self,
@@ -99,19 +100,25 @@ impl Engine {
         key: &Key,
         is_access: bool,
         read: impl FnOnce(&[u8]) -> R,
-    ) -> Option<R> {
+    ) -> Result<Option<R>, TryReserveError> {
         let (mut read, mut result) = (Some(read), None);
         let read = &mut |bytes: &[u8]| result = read.take().map(|read| read(bytes));
         match &self.numa {
             None => self.fetch_here(home, key, is_access, read),
             Some(numa) => self.fetch_anywhere(numa, home, key, is_access, read),
-        }
-        result
+        }?;
+        Ok(result)
     }
 
     #[inline(never)]
-    fn fetch_here(&self, home: Owner, key: &Key, is_access: bool, read: &mut dyn FnMut(&[u8])) {
-        self.fetch_among(None, home, key, is_access, read);
+    fn fetch_here(
+        &self,
+        home: Owner,
+        key: &Key,
+        is_access: bool,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), TryReserveError> {
+        self.fetch_among(None, home, key, is_access, read)
     }
 
     #[inline(never)]
@@ -122,8 +129,8 @@ impl Engine {
         key: &Key,
         is_access: bool,
         read: &mut dyn FnMut(&[u8]),
-    ) {
-        self.fetch_among(Some(numa), home, key, is_access, read);
+    ) -> Result<(), TryReserveError> {
+        self.fetch_among(Some(numa), home, key, is_access, read)
     }
 
     /// Compiled twice, so that one node pays nothing for the walk.
@@ -135,7 +142,7 @@ impl Engine {
         key: &Key,
         is_access: bool,
         read: &mut dyn FnMut(&[u8]),
-    ) {
+    ) -> Result<(), TryReserveError> {
         let (mut trail, mut buffer) = (Trail::default(), EMPTY_BUFFER);
         while let Some(seen) = self.locate(numa, home, key, &mut trail) {
             if !self.expiry.is_live(&seen.entry) {
@@ -152,7 +159,7 @@ impl Engine {
                 loan = Loan::new(&seen.entry, pin, || seen.is_current());
                 loan.as_ref().map(Loan::bytes)
             } else {
-                copy = self.copy_unpinned(seen);
+                copy = self.copy_unpinned(seen)?;
                 copy.as_deref()
             };
             if let Some(bytes) = bytes {
@@ -163,13 +170,14 @@ impl Engine {
                     drop(loan);
                     self.vote(home, key, seen.owner);
                 }
-                return;
+                return Ok(());
             }
         }
         if is_access {
             self.store(home).counters.add(Counter::Misses, 1);
             trail.report(&self.store(home).counters);
         }
+        Ok(())
     }
 
     #[inline(always)]
@@ -181,11 +189,16 @@ impl Engine {
     /// A huge value never changes, so its copy is validated by its page. By its bucket, writes to
     /// its neighbours could starve the reader.
     #[cold]
-    fn copy_unpinned(&self, seen: Sighting) -> Option<Value> {
+    fn copy_unpinned(&self, seen: Sighting) -> Result<Option<Vec<u8>>, TryReserveError> {
         let pool = self.pool(seen.owner);
-        let page = pool.page(pool.page_of(seen.location))?;
-        let generation = page.generation().filter(|_| seen.is_current())?;
-        let value = seen.entry.value();
+        let Some(page) = pool.page(pool.page_of(seen.location)) else { return Ok(None) };
+        let Some(generation) = page.generation().filter(|_| seen.is_current()) else {
+            return Ok(None);
+        };
+        let mut value = Vec::new();
+        value.try_reserve_exact(seen.entry.header.value_len().next_multiple_of(WORD))?;
+        super::interleave("copying");
+        seen.entry.append_value(&mut value);
         // Pairs with the fences in `Stored::create` and `Heap::free`.
         fence(Acquire);
         let is_whole = if seen.entry.header.is_huge() {
@@ -193,7 +206,7 @@ impl Engine {
         } else {
             seen.is_current()
         };
-        is_whole.then_some(value)
+        Ok(is_whole.then_some(value))
     }
 
     /// Says whether the reader should vote.

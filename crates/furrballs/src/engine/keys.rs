@@ -8,6 +8,7 @@ use super::key::{Key, Space};
 use super::record::{EMPTY_BUFFER, Stored};
 use super::tables::Entries;
 use crate::Value;
+use crate::value::NO_MEMORY;
 
 /// The buckets whose keys are copied at once.
 const BATCH: u64 = 8;
@@ -92,7 +93,7 @@ impl Engine {
         let mut buffer = EMPTY_BUFFER;
         match listed.entry.load_value(&mut buffer) {
             Some(value) if self.is_as_listed(listed) => Some(read(value)),
-            _ => self.fetch(home, &listed.key(), false, read),
+            _ => self.fetch(home, &listed.key(), false, read).expect(NO_MEMORY),
         }
     }
 
@@ -105,7 +106,7 @@ impl Engine {
                 return Some(value);
             }
         }
-        self.peek_value(home, listed.key())
+        self.peek_value(home, listed.key()).expect(NO_MEMORY)
     }
 
     /// Whether all that was read of the entry so far is its live value.

@@ -7,6 +7,7 @@ use gravity::Owner;
 use pagealloc::Location;
 use policy_remarc::Queue;
 
+use super::crossings::race;
 use super::key::Space;
 use super::loan::Loan;
 use super::queues::Dirt;
@@ -261,5 +262,24 @@ fn a_sweep_waits_for_a_writer_that_stalls_before_it_publishes() {
         });
         cache.insert("other", vec![2; len]).unwrap();
         assert!(cache.get("key").is_some_and(|read| read == value));
+    }
+}
+
+#[test]
+fn a_value_that_changes_while_it_is_copied_out_is_read_again() {
+    // One that is rewritten in place, and one whose extent is reused. Both are too large to pin.
+    for (capacity, len) in [(128 << 10, 20_000), (1 << 20, 100_000)] {
+        let cache = one_node(capacity).build().unwrap();
+        cache.insert("key", vec![1; len]).unwrap();
+        let (writer, before) = (cache.clone(), location_of(&cache, b"key"));
+        let rewrite = move || {
+            if len > 32 << 10 {
+                writer.remove("key");
+                writer.engine.tidy();
+            }
+            writer.insert("key", vec![2; len - 8]).unwrap();
+            assert_eq!(location_of(&writer, b"key"), before);
+        };
+        assert!(race("copying", || cache.get("key"), rewrite).unwrap() == vec![2; len - 8]);
     }
 }

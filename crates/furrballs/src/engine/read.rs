@@ -140,7 +140,7 @@ impl Engine {
                 self.note_plain_hit::<CAREFUL>(home, &candidate, key.hash);
                 Some(value)
             }
-            Err(why) => self.get_untaken(why, home, key, Value::copied),
+            Err(why) => self.get_untaken(why, home, key, |bytes| Value::try_copy(bytes).ok())?,
         }
     }
 
@@ -240,7 +240,8 @@ impl Engine {
         space: Space,
         read: impl FnOnce(&[u8]) -> R,
     ) -> Option<R> {
-        self.fetch(home.owner, &Key { bytes, hash, space }, true, read)
+        // A value that cannot be copied is a miss.
+        self.fetch(home.owner, &Key { bytes, hash, space }, true, read).ok()?
     }
 
     #[inline(always)]

@@ -74,7 +74,7 @@ impl Numa {
         let probe_order =
             |home| gravity::probe_order(home, nodes, |other| homes.distance(home, other));
         Ok(Some(Box::new(Self {
-            stripes: Stripes::new(settings.capacity),
+            stripes: Stripes::new(settings.capacity)?,
             placement: settings.placement,
             hints: settings.annex.then(|| Hints::new(homes, budget, max_limit)).transpose()?,
             gravity: settings.gravity,

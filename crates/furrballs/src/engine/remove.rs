@@ -25,7 +25,7 @@ impl Engine {
             Cause::Replaced | Cause::Removed => {}
         }
         if self.listener.is_some() && entry.header.space() == Space::USER {
-            removals.push(entry.key(), entry.value(), cause);
+            removals.push(*entry, cause);
         }
     }
 

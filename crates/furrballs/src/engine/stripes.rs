@@ -1,5 +1,6 @@
 //! What keeps a key on one node at a time, and a walk from missing it as it moves.
 
+use std::collections::TryReserveError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
@@ -36,13 +37,15 @@ pub struct Watch<'a> {
 }
 
 impl Stripes {
-    pub fn new(capacity: usize) -> Self {
-        let bits = (capacity >> 15).clamp(16, 4096).ilog2();
-        Self {
-            locks: (0..1 << bits).map(|_| Stripe::default()).collect(),
+    pub fn new(capacity: usize) -> Result<Self, TryReserveError> {
+        let (bits, mut locks) = ((capacity >> 15).clamp(16, 4096).ilog2(), Vec::new());
+        locks.try_reserve_exact(1 << bits)?;
+        locks.resize_with(1 << bits, Stripe::default);
+        Ok(Self {
+            locks: locks.into(),
             shift: 64 - bits,
             moves: (0..MAX_MOVE_COUNTS.min(4 << bits)).map(|_| 0.into()).collect(),
-        }
+        })
     }
 
     pub fn bytes(&self) -> usize {

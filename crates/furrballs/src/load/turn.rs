@@ -51,7 +51,7 @@ impl<'a> Request<'a> {
 
     /// The call has been counted as a hit or a miss already, so this is not an access.
     fn current(&self) -> Option<Value> {
-        self.cache.engine.peek_value(self.cache.home(), self.key)
+        self.cache.engine.peek_value(self.cache.home(), self.key).ok()?
     }
 
     #[inline(always)]
@@ -86,7 +86,7 @@ impl<'a> Request<'a> {
                 let usable = |loaded: &&Loaded| {
                     loaded.key == self.key.bytes && engine.expiry.clock.is_before(loaded.deadline)
                 };
-                let handed = || waiter.loaded().filter(usable).map(|loaded| loaded.value.clone());
+                let handed = || Value::try_copy(&waiter.loaded().filter(usable)?.value).ok();
                 if let Some(value) = self.current().or_else(handed) {
                     return Turn::Done(value);
                 }
@@ -151,7 +151,8 @@ impl Load<'_> {
         std::mem::forget(self);
         if let Some(flight) = engine.loads.end(key.hash, id) {
             let deadline = engine.expiry.lifetime(key.space, None).deadline;
-            flight.land(Some(Loaded { key: key.bytes.into(), value: value.into(), deadline }));
+            let copies = Value::try_copy(key.bytes).ok().zip(Value::try_copy(value).ok());
+            flight.land(copies.map(|(key, value)| Loaded { key, value, deadline }));
         }
     }
 }

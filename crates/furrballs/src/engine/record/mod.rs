@@ -280,6 +280,16 @@ impl<'a> Stored<'a> {
         self.copy_of(self.header.value_start(), self.header.value_len())
     }
 
+    /// Copies the value onto the end of `bytes`, trusting the length.
+    pub fn append_value(self, bytes: &mut Vec<u8>) {
+        racy::append(&self.words[self.header.value_start()..], self.header.value_len(), bytes);
+    }
+
+    /// Copies the key of a settled entry onto the end of `bytes`.
+    pub fn append_key(self, bytes: &mut Vec<u8>) {
+        racy::append(&self.words[1 + self.header.time_words()..], self.header.key_len(), bytes);
+    }
+
     /// A copy of the key of a settled entry.
     #[inline(always)]
     pub fn key(self) -> Value {

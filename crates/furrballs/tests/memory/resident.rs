@@ -1,41 +1,22 @@
-//! The cache's memory as the kernel sees it. Each test has a process to itself.
-#![cfg(target_os = "linux")]
+//! What the cache keeps resident and mapped.
 
 use std::fs::read_to_string;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
 
-use furrballs::{Cache, Error, Policy, Topology};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use furrballs::{Cache, Policy, Topology};
 use rusty_fork::rusty_fork_test;
 
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
-const KEY_BYTES: usize = 16;
-/// Part of the program's file, and so not counted as anonymous memory.
-static ZEROS: [u8; 2 * MIB] = [0; _];
-
-fn bytes_in(file: &str, field: &str) -> usize {
-    let text = read_to_string(file).unwrap();
-    let line = text.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
-}
+use crate::{KEY_BYTES, KIB, MIB, ZEROS, address_space, bytes_in, key};
 
 /// Counted page by page, unlike the figures in `status`.
 fn resident() -> usize {
     bytes_in("/proc/self/smaps_rollup", "Anonymous:")
 }
 
-fn address_space() -> usize {
-    bytes_in("/proc/self/status", "VmSize:")
-}
-
 fn mappings() -> usize {
     read_to_string("/proc/self/maps").unwrap().lines().count()
-}
-
-fn key(id: u64) -> [u8; KEY_BYTES] {
-    u128::from(id).to_le_bytes()
 }
 
 /// Eight new threads write about `bytes` of new entries between them.
@@ -49,15 +30,25 @@ fn wave(cache: &Cache, ids: &AtomicU64, value_len: usize, bytes: usize) {
         let first = ids.fetch_add(each, Relaxed);
         (first..first + each).for_each(|id| cache.insert(key(id), &ZEROS[..value_len]).unwrap());
     };
-    std::thread::scope(|scope| {
-        let threads: [_; 8] = std::array::from_fn(|thread| scope.spawn(move || write(thread)));
+    thread::scope(|scope| {
+        // Too small for a huge page, where the system hands those out unasked.
+        let small_stack = || thread::Builder::new().stack_size(256 * KIB);
+        let start = |thread| small_stack().spawn_scoped(scope, move || write(thread)).unwrap();
+        let threads: [_; 8] = std::array::from_fn(start);
         // Joining waits until their stacks can be reused, which the end of a scope does not.
         threads.into_iter().for_each(|thread| thread.join().unwrap());
     });
 }
 
-/// Lets the process acquire the stacks and allocator arenas that waves need.
+/// Lets the process acquire the stacks that waves need, which are not the cache's memory.
 fn warm_up() {
+    // What an arena for each thread retains depends on the schedule. The cache's allocations still count.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    // SAFETY: the call sets a number, and no other thread is allocating.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
     let (cache, ids) = (Cache::new(MIB).unwrap(), AtomicU64::new(0));
     (0..8).for_each(|_| wave(&cache, &ids, 100, MIB));
 }
@@ -90,20 +81,6 @@ fn shift_sizes(capacity: usize, nodes: usize, policy: Policy) -> f64 {
     least
 }
 
-/// Runs `work` while the process can map only `spare` more bytes.
-fn with_address_space<R>(spare: usize, work: impl FnOnce() -> R) -> R {
-    let before = getrlimit(Resource::As);
-    let current = Some((address_space() + spare) as u64);
-    setrlimit(Resource::As, Rlimit { current, ..before }).unwrap();
-    let result = work();
-    setrlimit(Resource::As, before).unwrap();
-    result
-}
-
-fn is_failed_mapping(error: &Error) -> bool {
-    matches!(error, Error::Memory(pagealloc::Error::Map { .. }))
-}
-
 rusty_fork_test! {
     #[test]
     fn resident_memory_stays_bounded_and_well_used_as_sizes_shift() {
@@ -118,12 +95,19 @@ rusty_fork_test! {
 
     #[test]
     fn an_empty_cache_of_64_gib_has_little_resident() {
-        let before = resident();
-        let cache = Cache::new(64 << 30).unwrap();
-        assert!((0..1000).all(|id| cache.get(key(id)).is_none()));
-        let grown = resident() - before;
-        println!("{grown} bytes are resident");
-        assert!(grown < 4 * MIB);
+        for nodes in [1, 4] {
+            for policy in [Policy::Remarc, Policy::Arc] {
+                let builder = Cache::builder(64 << 30).topology(Topology::simulated(nodes));
+                let before = resident();
+                let cache = builder.policy(policy).build().unwrap();
+                for node in (0..nodes).map(|node| cache.on_node(node).unwrap()) {
+                    assert!((0..20_000).all(|id| node.get(key(id)).is_none()));
+                }
+                let grown = resident().saturating_sub(before);
+                println!("{grown} bytes are resident on {nodes} nodes under {policy:?}");
+                assert!(grown < 4 * MIB);
+            }
+        }
     }
 
     #[test]
@@ -141,41 +125,5 @@ rusty_fork_test! {
         (0..3000).for_each(cycle);
         assert!(resident() < before.0 + 128 * KIB && address_space() < before.1 + MIB);
         assert!(mappings() <= before.2);
-    }
-
-    #[test]
-    fn a_cache_that_cannot_be_mapped_is_an_error_and_leaves_nothing_mapped() {
-        let build = || {
-            Cache::builder(64 * MIB).policy(Policy::Arc).topology(Topology::simulated(2)).build()
-        };
-        drop(build());
-        let before = address_space();
-        // Each mapping gets its turn to be the one that fails.
-        let refusals = (1..)
-            .map_while(|spare| with_address_space(spare * 2 * MIB, build).err())
-            .inspect(|error| assert!(is_failed_mapping(error), "{error}"))
-            .count();
-        assert!(refusals > 32 && address_space() < before + 16 * MIB);
-    }
-
-    #[test]
-    fn an_insert_that_cannot_be_mapped_is_an_error_and_spares_other_entries() {
-        let cache = Cache::new(64 * MIB).unwrap();
-        // Fresh keys fill it, so that a large value also needs evictions to find room.
-        (0..8000).for_each(|id| cache.insert(key(id), &ZEROS[..10 * KIB]).unwrap());
-        cache.insert("large", "old").unwrap();
-        let before = cache.stats();
-        with_address_space(8 * MIB, || {
-            for _ in 0..100 {
-                assert!(is_failed_mapping(&cache.insert("large", &ZEROS[..]).unwrap_err()));
-            }
-            assert_eq!(cache.get("large"), None);
-            let after = cache.stats();
-            assert_eq!((after.entries, after.evictions), (before.entries - 1, before.evictions));
-            // Smaller values, and the index that grows for them, need no new mapping.
-            (0..100_000).for_each(|id| cache.insert(key(id), key(id)).unwrap());
-        });
-        cache.insert("large", &ZEROS[..]).unwrap();
-        assert_eq!(cache.get_with("large", <[u8]>::len), Some(ZEROS.len()));
     }
 }
