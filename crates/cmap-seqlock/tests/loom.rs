@@ -135,6 +135,21 @@ fn a_key_that_is_repointed_is_never_missed() {
     }
 }
 
+/// The writer has the first thread. Loom forgets a load once another thread has loaded the same word,
+/// and the other way round would never put the writer's store before the reader's look at the tags.
+#[test]
+fn a_glance_does_not_miss_a_key_whose_tag_is_gone_under_the_lock() {
+    model(1, [LOW], |table| {
+        let reader =
+            spawn(table, |table| assert!(!matches!(table.index.glance(LOW), Glance::Absent)));
+        let mut entry = table.lock(LOW);
+        entry.remove();
+        entry.set(Location::from_bits(0), 0);
+        drop(entry);
+        reader.join().unwrap();
+    });
+}
+
 #[test]
 fn a_record_that_is_removed_and_reused_is_not_served() {
     model(1, [LOW], |table| {

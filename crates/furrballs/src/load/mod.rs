@@ -3,7 +3,7 @@
 mod flight;
 mod nesting;
 #[cfg(test)]
-mod overdue;
+mod races;
 mod table;
 mod turn;
 

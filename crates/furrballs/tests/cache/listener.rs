@@ -34,6 +34,30 @@ fn reentered(
     test(cache.get_or_init(|| setup.build().unwrap()));
 }
 
+/// It would wait for ever if the key were still locked.
+#[test]
+fn a_listener_may_look_at_the_key_that_left() {
+    for setup in setups(MIB) {
+        let (looks, clock) = (Arc::new(AtomicU64::new(0)), ManualClock::new());
+        let count = looks.clone();
+        let look = move |cache: &Cache, key: &[u8], cause| {
+            assert_eq!(cache.contains_key(key), cause == Cause::Replaced);
+            count.fetch_or(1 << cause as u8, SeqCst);
+        };
+        reentered(setup.clock(clock.clone()), look, |cache| {
+            [20, 20, 100, 5 * KIB]
+                .iter()
+                .for_each(|&len| cache.insert("key", vec![0; len]).unwrap());
+            cache.remove("key");
+            cache.insert_with_ttl("key", "", SECOND).unwrap();
+            clock.advance(SECOND);
+            (0..300).for_each(|id| cache.insert(key(id), [0; 5 * KIB]).unwrap());
+            while cache.maintain() {}
+        });
+        assert_eq!(looks.load(SeqCst), 0b1111);
+    }
+}
+
 #[test]
 fn each_way_of_leaving_has_its_cause() {
     type Action = fn(&Cache);

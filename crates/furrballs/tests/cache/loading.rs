@@ -414,11 +414,14 @@ fn a_failed_refresh_gives_the_current_value_while_that_lives() {
 
 #[test]
 fn a_write_during_a_refresh_wins() {
-    for (cache, clock) in refreshing() {
-        clock.advance(8 * SECOND);
-        let refresh = loading(&cache, "key", "new");
-        cache.insert("key", "set").unwrap();
-        refresh.finish();
-        assert_eq!(cache.get("key").unwrap(), "set");
+    // Each length takes another path: in place twice, then appended, then staged.
+    for written in [3, 1, 100, 5000].map(|len| vec![b'w'; len]) {
+        for (cache, clock) in refreshing() {
+            clock.advance(8 * SECOND);
+            let refresh = loading(&cache, "key", "new");
+            cache.insert("key", &written).unwrap();
+            refresh.finish();
+            assert_eq!(cache.get("key").unwrap(), written);
+        }
     }
 }

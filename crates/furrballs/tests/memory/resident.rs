@@ -12,6 +12,14 @@ use crate::{KEY_BYTES, KIB, MIB, ZEROS, address_space, bytes_in, key};
 
 /// Counted page by page, unlike the figures in `status`.
 fn resident() -> usize {
+    // How much freed memory the allocator keeps depends on the schedule, and is not up to the cache.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    // SAFETY: the calls change only how the allocator treats free memory.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::malloc_trim(0);
+    }
     bytes_in("/proc/self/smaps_rollup", "Anonymous:")
 }
 
@@ -42,13 +50,8 @@ fn wave(cache: &Cache, ids: &AtomicU64, value_len: usize, bytes: usize) {
 
 /// Lets the process acquire the stacks that waves need, which are not the cache's memory.
 fn warm_up() {
-    // What an arena for each thread retains depends on the schedule. The cache's allocations still count.
-    #[cfg(target_env = "gnu")]
-    #[allow(unsafe_code)]
-    // SAFETY: the call sets a number, and no other thread is allocating.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
+    // Before any thread has an arena of its own.
+    resident();
     let (cache, ids) = (Cache::new(MIB).unwrap(), AtomicU64::new(0));
     (0..8).for_each(|_| wave(&cache, &ids, 100, MIB));
 }

@@ -1,9 +1,37 @@
-//! Loads that outlast their waiters' patience, which is short in the crate's own tests.
+//! Races that only code inside the crate can stage. Waiters have little patience here.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
+use super::nesting::{LoadId, Runner};
+use super::turn::{Request, Turn};
 use crate::{Cache, Value};
+
+#[test]
+fn a_write_between_a_miss_and_its_load_is_not_overwritten() {
+    let cache = Cache::new(1 << 20).unwrap();
+    let request = Request { cache: &cache, key: cache.key(b"key"), runner: Runner::Thread };
+    assert!(request.hit().is_none());
+    cache.insert("key", "written").unwrap();
+    assert!(matches!(request.first_turn(), Turn::Done(value) if value == "written"));
+}
+
+#[test]
+fn a_load_that_was_just_found_cannot_be_joined_once_it_is_overtaken_or_over() {
+    for is_overtaken in [true, false] {
+        let cache = Cache::new(1 << 20).unwrap();
+        let (loads, hash) = (&cache.engine.loads, cache.key(b"key").hash);
+        let load = LoadId::new(Runner::Thread);
+        loads.begin(hash, load).unwrap();
+        assert_eq!(loads.begin(hash, LoadId::new(Runner::Thread)), Err(load));
+        if is_overtaken {
+            cache.remove("key");
+        } else {
+            loads.end(hash, load);
+        }
+        assert!(loads.join(hash, load).is_none());
+    }
+}
 
 /// Loads the key, with a loader that starts `threads` callers of the same key and waits for them.
 fn load_through_threads(
