@@ -189,7 +189,7 @@ impl<T: Subject> Suite<'_, T> {
             let gate = self.primary.routes().await?.leaf_of(&key(0)).gate.clone();
             let (revision, before) = (gate.revision(), replica.clone());
             self.write([(key(0), value.map(Bytes::from))]).await?;
-            let silent = matches!(gate, Gate::Local(_)) && gate.revision() == revision;
+            let silent = matches!(&gate, Gate::Local(it) if !it.has_moved(revision, Some(&key(0))));
             ensure(!silent, "a write left a local gate's counter unchanged")?;
 
             self.refresh(leaf, &mut replica).await?;

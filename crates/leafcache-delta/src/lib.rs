@@ -21,10 +21,10 @@
 //! cursor and receives a [`Delta`]: the entries that changed since, or a snapshot if the leaf no
 //! longer knows. A [`DeliveryLog`] does that bookkeeping on the leaf's side.
 //!
-//! A read refreshes first, unless a [`Gate`] shows that it need not: an unchanged counter, for a
-//! leaf in this process, or a window that the caller chose, for a remote one. Readers who need a
-//! refresh share one. Readers who do not wait for nobody: a hit is one look-up of the value, and
-//! any other read goes by an immutable view of the leaf's rows.
+//! A read refreshes first, unless a [`Gate`] shows that it need not: a counter that has not moved
+//! for its key, for a leaf in this process, or a window that the caller chose, for a remote one.
+//! Readers who need a refresh share one. The others wait for nobody: a hit is one look-up of the
+//! value, and any other read goes by an immutable view of the leaf's rows.
 //!
 //! Values live apart from rows, in [`Payloads`], which may evict any of them at any time. Rows
 //! are never evicted, as the cursor has moved past them and the leaf would not send them again.
@@ -40,6 +40,7 @@ mod delta;
 mod embedded;
 mod error;
 mod flight;
+mod gate;
 mod leaf;
 mod log;
 mod lru;
@@ -59,11 +60,12 @@ pub use clock::{Clock, SystemClock};
 pub use delta::{Batches, Change, Cursor, Delta, Epoch, Ownership, Pull};
 pub use embedded::{Batch, Embedded, Migration, ReshapeError};
 pub use error::{Cause, Error, Fault};
+pub use gate::{Gate, Revision};
 pub use log::DeliveryLog;
 pub use lru::Lru;
 pub use mirror::{Builder, Mirror, Stats, Versioned};
 pub use payloads::{IntoPayloads, Payloads, Tag};
 pub use primary::{Lookup, Primary, Proof, Reply};
-pub use routes::{Gate, LeafId, LeafRoute, Revision, Routes};
+pub use routes::{LeafId, LeafRoute, Routes};
 pub use row::{HybridClock, Row, Timestamp};
 pub use slot::{Slot, Slots};

@@ -213,12 +213,15 @@ impl DeliveryLog {
     }
 
     fn append(&mut self, key: Bytes, removed: bool) {
+        self.revision.bump_key(&key);
         self.cursor.sequence += 1;
-        let previous = self.sequence_of.insert(key.clone(), self.cursor.sequence);
+        let previous = match self.sequence_of.get_mut(&key) {
+            Some(at) => Some(std::mem::replace(at, self.cursor.sequence)),
+            None => self.sequence_of.insert(key.clone(), self.cursor.sequence),
+        };
         // Reusing the logged key keeps one allocation for each, shared with `sequence_of`.
         let key = previous.and_then(|at| self.order.remove(&at)).map_or(key, |logged| logged.key);
         self.order.insert(self.cursor.sequence, Logged { key, removed });
-        self.touch();
     }
 
     fn ownership_changed(&mut self) {

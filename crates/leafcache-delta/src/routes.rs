@@ -1,12 +1,8 @@
 //! How a primary says which leaf holds which key.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-
 use bytes::Bytes;
-use crossbeam_utils::CachePadded;
 
-use crate::{Error, Ownership, Slot};
+use crate::{Error, Gate, Ownership, Slot};
 
 /// A leaf of one physical copy of the data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,57 +11,6 @@ pub struct LeafId {
     pub tree: u64,
     /// The leaf, unique within its tree.
     pub leaf: u64,
-}
-
-/// A counter that a primary shares with the mirrors in its process. Clones are the same counter,
-/// and compare equal.
-#[derive(Clone, Debug, Default)]
-pub struct Revision(Arc<CachePadded<AtomicU64>>);
-
-impl Revision {
-    /// Makes each mirror refresh before its next read. A pull that begins after this must see the
-    /// change: bump while holding the lock that pulls take.
-    pub fn bump(&self) {
-        self.0.fetch_add(1, SeqCst);
-    }
-
-    /// The number of bumps so far.
-    #[inline]
-    pub fn get(&self) -> u64 {
-        self.0.load(SeqCst)
-    }
-}
-
-impl PartialEq for Revision {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl Eq for Revision {}
-
-/// What lets a read skip the refresh of a leaf.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Gate {
-    /// The leaf is in this process and bumps the counter on every change of state, before anyone
-    /// can see the change. Reads skip exactly while the counter stands still.
-    Local(Revision),
-    /// The leaf is elsewhere. Reads skip within their window of the last confirmed refresh.
-    Remote,
-    /// As `Remote`, but the primary bumps the counter when it hears of a change, say from a watch
-    /// or its own write. The next read then pulls even inside its window, without asking for
-    /// [confirmation](crate::Pull::confirm). A still counter proves nothing.
-    Announced(Revision),
-}
-
-impl Gate {
-    #[inline]
-    pub(crate) fn revision(&self) -> u64 {
-        match self {
-            Self::Local(revision) | Self::Announced(revision) => revision.get(),
-            Self::Remote => 0,
-        }
-    }
 }
 
 /// One leaf of a shard.
@@ -84,7 +29,9 @@ pub struct LeafRoute {
 pub struct Routes {
     /// Ordered by shard, then by key.
     leaves: Vec<LeafRoute>,
-    /// The leading bytes of each leaf's `start`, so that a search rarely compares keys.
+    /// What all leaves but each shard's first begin with, if it would hide how they differ.
+    stem: Bytes,
+    /// The bytes after the stem in each leaf's `start`, so that a search rarely compares keys.
     prefixes: Vec<u128>,
     /// Each slot's shard, as a range of `leaves`. Empty when there is one shard.
     shard_of_slot: Vec<(u32, u32)>,
@@ -94,7 +41,7 @@ impl Routes {
     /// One leaf that holds every key.
     pub fn single(id: LeafId, gate: Gate) -> Self {
         let leaves = vec![LeafRoute { start: Bytes::new(), id, gate }];
-        Self { leaves, prefixes: vec![0], shard_of_slot: Vec::new() }
+        Self { leaves, stem: Bytes::new(), prefixes: vec![0], shard_of_slot: Vec::new() }
     }
 
     /// Shards of leaves in key order, and for each slot the index of its shard.
@@ -128,8 +75,10 @@ impl Routes {
         if spans.len() == 1 {
             shard_of_slot = Vec::new();
         }
-        let prefixes = leaves.iter().map(|leaf| prefix(&leaf.start)).collect();
-        Ok(Self { leaves, prefixes, shard_of_slot })
+        let stem = stem_of(&leaves);
+        let after_stem = |leaf: &LeafRoute| leaf.start.get(stem.len()..).map_or(0, prefix);
+        let prefixes = leaves.iter().map(after_stem).collect();
+        Ok(Self { leaves, stem, prefixes, shard_of_slot })
     }
 
     /// The same routes behind other gates, for a primary that relays another.
@@ -172,35 +121,92 @@ impl Routes {
         if end - first == 1 {
             return first;
         }
-        let prefix = prefix(key);
-        let (later, passed) = (&self.prefixes[first + 1..end], |start: &u128| *start <= prefix);
-        // Counting a few has no branch to mispredict.
-        let last = first
-            + match later.len() {
-                ..=16 => later.iter().map(|start| usize::from(passed(start))).sum(),
-                _ => later.partition_point(passed),
-            };
+        let rest = if self.stem.is_empty() { Some(key) } else { key.strip_prefix(&self.stem[..]) };
+        let Some(rest) = rest else { return self.position_by_whole_keys(key, first, end - 1) };
+        let prefix = prefix(rest);
+        let last = first + count_up_to(&self.prefixes[first + 1..end], prefix);
         if self.prefixes[last] < prefix {
             return last;
         }
         self.position_by_whole_keys(key, first, last)
     }
 
-    #[inline(never)]
+    #[cold]
     fn position_by_whole_keys(&self, key: &[u8], first: usize, last: usize) -> usize {
         first + self.leaves[first + 1..=last].partition_point(|leaf| leaf.start[..] <= *key)
     }
 }
 
+/// How many of `sorted` are at most `limit`. It counts eight ways at a time: a binary search of
+/// numbers this wide compiles to branches, which random keys mispredict.
+#[inline(always)]
+fn count_up_to(sorted: &[u128], limit: u128) -> usize {
+    let (mut passed, mut left) = (0, sorted.len());
+    while left > 12 {
+        let step = left / 8;
+        let marks = (1..8).map(|mark| usize::from(sorted[passed + mark * step - 1] <= limit));
+        passed += step * marks.sum::<usize>();
+        left -= 7 * step;
+    }
+    passed + sorted[passed..][..left].iter().map(|&it| usize::from(it <= limit)).sum::<usize>()
+}
+
+fn stem_of(leaves: &[LeafRoute]) -> Bytes {
+    let starts = leaves.iter().map(|leaf| leaf.start.clone()).filter(|start| !start.is_empty());
+    let common = |left: Bytes, right: Bytes| {
+        left.slice(..left.iter().zip(&right).take_while(|(left, right)| left == right).count())
+    };
+    // Comparing a short one would cost more than the ties that it saves.
+    starts.reduce(common).filter(|stem| stem.len() > 12).unwrap_or_default()
+}
+
 /// The first 16 bytes, padded with zeros. Unequal prefixes order as their keys do.
-#[inline]
+#[inline(always)]
 fn prefix(key: &[u8]) -> u128 {
-    match key.first_chunk() {
-        Some(bytes) => u128::from_be_bytes(*bytes),
-        None => {
-            let mut bytes = [0; 16];
-            bytes[..key.len()].copy_from_slice(key);
-            u128::from_be_bytes(bytes)
+    // Short keys go by overlapping loads: a copy into a buffer would stall the load from it.
+    let ends = |head: u128, tail: u128, width: usize| {
+        head << (128 - 8 * width) | tail << (128 - 8 * key.len())
+    };
+    if let Some(bytes) = key.first_chunk() {
+        u128::from_be_bytes(*bytes)
+    } else if let Some((head, tail)) = key.first_chunk().zip(key.last_chunk()) {
+        ends(u64::from_be_bytes(*head).into(), u64::from_be_bytes(*tail).into(), 8)
+    } else if let Some((head, tail)) = key.first_chunk().zip(key.last_chunk()) {
+        ends(u32::from_be_bytes(*head).into(), u32::from_be_bytes(*tail).into(), 4)
+    } else {
+        key.iter().rfold(0, |prefix, &byte| prefix >> 8 | u128::from(byte) << 120)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_goes_to_the_last_leaf_that_starts_at_or_before_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..600 {
+            let stem = vec![1; random.usize(..20)];
+            let leaves = random.usize(..200) >> random.u8(..6);
+            let mut key = |stem: &[u8]| -> Bytes {
+                let tail = (0..random.usize(..20)).map(|_| random.u8(..3));
+                stem.iter().copied().chain(tail).collect()
+            };
+            let mut starts: Vec<_> =
+                (0..leaves).map(|_| key(&stem)).chain([Bytes::new()]).collect();
+            starts.sort();
+            starts.dedup();
+            let route = |(leaf, start): (u64, &Bytes)| LeafRoute {
+                start: start.clone(),
+                id: LeafId { tree: 0, leaf },
+                gate: Gate::Remote,
+            };
+            let routes = Routes::sharded(vec![(0..).zip(&starts).map(route).collect()], |_| 0);
+            let routes = routes.unwrap();
+            let others = (0..=stem.len()).flat_map(|cut| [key(&stem[..cut]), key(&stem)]);
+            for key in others.chain(starts.clone()) {
+                assert_eq!(Some(routes.position(&key)), starts.iter().rposition(|it| *it <= key));
+            }
         }
     }
 }

@@ -11,6 +11,8 @@ pub(crate) enum Rule {
     SnapshotWhenForgotten,
     ReshipOnLift,
     RevisionGate,
+    BumpsForEveryKey,
+    BumpsForOneKey,
     WindowGate,
     RefreshBeginsAfterRead,
     Prune,
@@ -23,7 +25,6 @@ pub(crate) enum Rule {
     RefreshAfterRerouting,
     RereadMixedAnswers,
     RejectReplacedTree,
-
     FreePayloads,
     DropIdle,
 }

@@ -87,7 +87,10 @@ impl Tree {
         leaf.applied = commits;
         match row {
             Some(row) => {
-                leaf.rows.insert(key.clone(), row);
+                match leaf.rows.get_mut(&key) {
+                    Some(held) => *held = row,
+                    None => _ = leaf.rows.insert(key.clone(), row),
+                }
                 leaf.log.stored(key);
             }
             None if leaf.rows.remove(&key).is_some() => leaf.log.removed(key),

@@ -5,6 +5,7 @@
 //! and opens it again. A reader who came in just before it shut finds the old payload or the new,
 //! and either is right for a read that overlaps the refresh. Everyone else goes by the rows.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
@@ -65,22 +66,37 @@ impl Door {
         }
     }
 
-    /// A pass, if the door is open and was confirmed since `routed` and within `window`.
+    /// A pass, if the door is open, no bump concerns `key`, and a leaf that is elsewhere was
+    /// confirmed since `routed` and within `window`.
     #[inline(always)]
-    pub(crate) fn enter(&self, routed: Tick, window: Duration, clock: &dyn Clock) -> Option<Pass> {
-        let pulled = Tick(self.opening.load(SeqCst));
-        let evidence = Evidence {
-            pulled,
-            revision: self.revision.load(SeqCst),
-            confirmed: Tick(self.confirmed.load(SeqCst)),
-            confirmed_at: self.confirmed_at.load(SeqCst),
+    pub(crate) fn enter(
+        &self,
+        key: &[u8],
+        routed: Tick,
+        window: Duration,
+        clock: &Arc<dyn Clock>,
+    ) -> Option<Pass> {
+        let opening = self.opening.load(SeqCst);
+        let counter = match &self.gate {
+            // With no bump, its payload is the current one, whatever has been read elsewhere.
+            Gate::Local(counter) => Some(counter),
+            gate if self.is_confirmed(routed, window, &**clock) => gate.counter(),
+            _ => return None,
         };
+        let seen = self.revision.load(SeqCst);
         // After the evidence, so that the scope is no older than what vouches for it.
-        let pass = Pass { opening: pulled.0, scope: Scope(self.scope.load(SeqCst)) };
+        let scope = Scope(self.scope.load(SeqCst));
         self.mark_used();
-        let fresh =
-            evidence.confirmed >= routed && self.staleness(&evidence, window, clock).is_none();
-        (pass.opening != 0 && fresh).then_some(pass)
+        match counter {
+            Some(counter) if counter.has_moved(seen, Some(key)) => None,
+            _ => (opening != 0).then_some(Pass { opening, scope }),
+        }
+    }
+
+    #[inline(never)]
+    fn is_confirmed(&self, routed: Tick, window: Duration, clock: &dyn Clock) -> bool {
+        self.confirmed.load(SeqCst) >= routed.0.max(self.floor.load(SeqCst))
+            && is_within(self.confirmed_at.load(SeqCst), window, clock)
     }
 
     /// The leaf's place among batches, if nothing has changed since `pass` was given.
@@ -90,10 +106,11 @@ impl Door {
         (self.opening.load(SeqCst) == pass.opening).then_some(batches)
     }
 
-    /// The gates, for a read that begins now.
+    /// The gates, for a read that begins now of `key`, or with `None` of any keys.
     #[inline(always)]
     pub(super) fn staleness(
         &self,
+        key: Option<&[u8]>,
         evidence: &Evidence,
         window: Duration,
         clock: &dyn Clock,
@@ -103,8 +120,7 @@ impl Door {
         {
             return Some(Staleness::Unconfirmed);
         }
-        let moved = evidence.revision != self.gate.revision() && !Rule::RevisionGate.is_removed();
-        moved.then_some(Staleness::Announced)
+        self.gate.counter()?.has_moved(evidence.revision, key).then_some(Staleness::Announced)
     }
 
     #[inline]
@@ -146,7 +162,7 @@ impl Door {
     }
 }
 
-#[inline(never)]
+#[inline]
 fn is_within(confirmed_at: u64, window: Duration, clock: &dyn Clock) -> bool {
     let age = || nanos(clock.elapsed()).saturating_sub(confirmed_at);
     !window.is_zero() && (age() < nanos(window) || Rule::WindowGate.is_removed())

@@ -22,6 +22,7 @@ pub(crate) use view::{Version, View};
 
 use crate::clock::nanos;
 use crate::flight::{Flight, Merging, yield_now};
+use crate::payloads::Family;
 use crate::primary::DynPrimary;
 use crate::rules::Rule;
 use crate::{Clock, Delta, Fault, LeafId, LeafRoute, Payloads, Proof, Pull};
@@ -41,6 +42,7 @@ impl Tick {
 pub(crate) struct Context<S> {
     pub primary: Box<dyn DynPrimary>,
     pub payloads: S,
+    pub family: Family,
     pub clock: Arc<dyn Clock>,
     pub ticks: CachePadded<AtomicU64>,
     /// The widest window that any handle has asked for.
@@ -114,12 +116,11 @@ struct Cold {
 
 impl<S: Payloads> Leaf<S> {
     pub(crate) fn new(route: &LeafRoute, context: Arc<Context<S>>) -> Self {
-        let (writer, view) = Writer::new();
+        let (writer, view) = Writer::new(context.family.scope());
         Self {
             id: route.id,
             door: Arc::new(Door::new(route.gate.clone())),
             view: ArcSwap::from_pointee(view),
-
             cold: CachePadded::new(Cold {
                 writer: Mutex::new(writer),
                 flight: Flight::default(),
@@ -130,10 +131,16 @@ impl<S: Payloads> Leaf<S> {
         }
     }
 
-    /// The refresh that must come before `view` can serve `demand`, if any. No view confirmed
-    /// before `routed` will do.
+    /// The refresh that must come before `view` can serve `demand`, if any, for `key` or with
+    /// `None` for all keys. No view confirmed before `routed` will do.
     #[inline]
-    pub(crate) fn need(&self, view: &View, demand: Demand, routed: Tick) -> Option<Need> {
+    pub(crate) fn need(
+        &self,
+        view: &View,
+        key: Option<&[u8]>,
+        demand: Demand,
+        routed: Tick,
+    ) -> Option<Need> {
         self.door.mark_used();
         let evidence = &view.evidence;
         if evidence.confirmed < routed {
@@ -142,7 +149,7 @@ impl<S: Payloads> Leaf<S> {
         if evidence.confirmed >= demand.began {
             return None;
         }
-        match self.door.staleness(evidence, demand.window, &*self.context.clock)? {
+        match self.door.staleness(key, evidence, demand.window, &*self.context.clock)? {
             Staleness::Unconfirmed => Some(Need::confirmed_after(view)),
             Staleness::Announced if evidence.pulled >= demand.began => None,
             Staleness::Announced => {
@@ -247,7 +254,7 @@ impl<S: Payloads> Leaf<S> {
     fn can_serve(&self) -> bool {
         let evidence = self.view.load().evidence;
         let window = *self.context.widest_window.lock();
-        self.door.staleness(&evidence, window, &*self.context.clock).is_none()
+        self.door.staleness(None, &evidence, window, &*self.context.clock).is_none()
     }
 
     /// Drops the rows if no read has come for `idle_after`. Never waits for a refresh.

@@ -42,8 +42,13 @@ pub(super) struct Merged {
 }
 
 impl Replica {
-    pub(super) fn new(ownership: Ownership) -> Self {
-        Self { rows: Rows::with_capacity(0), scope: Scope::new(), horizon: Serial(0), ownership }
+    pub(super) fn new(scope: Scope, ownership: Ownership) -> Self {
+        Self { rows: Rows::with_capacity(0), scope, horizon: Serial(0), ownership }
+    }
+
+    /// An empty one, to take the place of this.
+    pub(super) fn successor(&self, ownership: Ownership) -> Self {
+        Self::new(self.scope.successor(), ownership)
     }
 
     fn keeps(&self, key: &[u8]) -> bool {

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use super::Door;
 use super::replica::Replica;
 use super::view::{Evidence, View};
+use crate::payloads::Scope;
 use crate::rows::Location;
 use crate::{Change, Cursor, Delta, Error, Ownership, Payloads, Pull};
 
@@ -53,8 +54,8 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new() -> (Self, View) {
-        let current = Replica::new(Ownership::default());
+    pub(super) fn new(scope: Scope) -> (Self, View) {
+        let current = Replica::new(scope, Ownership::default());
         let view = View::unloaded(&current);
         (Self { current, cursor: None, partial: None, retired: VecDeque::new() }, view)
     }
@@ -127,7 +128,7 @@ impl Writer {
                 earlier.extend(changes);
                 return Ok(Pages::Changes(earlier));
             }
-            None if delta.snapshot => Box::new(Replica::new(delta.ownership.clone())),
+            None if delta.snapshot => Box::new(self.current.successor(delta.ownership.clone())),
             None if self.cursor.is_some() => return Ok(Pages::Changes(changes)),
             None => return Err(Error::Protocol("a pull without a cursor must get a snapshot")),
         };
@@ -155,7 +156,8 @@ impl Writer {
     pub(super) fn unload(&mut self, outlets: &Outlets<'_, impl Payloads>) {
         if outlets.view.load().cursor.is_some() {
             self.cursor = None;
-            let old = std::mem::replace(&mut self.current, Replica::new(Ownership::default()));
+            let empty = self.current.successor(Ownership::default());
+            let old = std::mem::replace(&mut self.current, empty);
             self.publish(Arc::new(View::unloaded(&self.current)), None, outlets);
             old.release(outlets.payloads);
         }

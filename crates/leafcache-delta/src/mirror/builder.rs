@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Core, Mirror};
 use crate::leaf::Context;
+use crate::payloads::Family;
 use crate::primary::DynPrimary;
 use crate::{Clock, Payloads, SystemClock};
 
@@ -65,6 +66,7 @@ impl<S: Payloads> Builder<S> {
             primary: self.primary,
             payloads: self.payloads,
             clock: self.clock,
+            family: Family::new(),
             ticks: Default::default(),
             widest_window: Default::default(),
             refreshes: Default::default(),

@@ -31,6 +31,8 @@ impl<S: Payloads> Core<S> {
         window: Duration,
         take: &mut T,
     ) -> Option<T::Output> {
+        // First, so that routing and the gate pass while the store waits for memory.
+        self.context.payloads.anticipate(self.context.family.0, key);
         let seat = self.seats.get()?;
         let directory = seat.directory.borrow();
         let directory = directory.as_deref()?;
@@ -91,7 +93,7 @@ impl<S: Payloads> Core<S> {
         window: Duration,
     ) -> Option<(&'a Door, Pass)> {
         let door = &*directory.doors[directory.routes.position(key)];
-        Some((door, door.enter(directory.since()?, window, &*self.context.clock)?))
+        Some((door, door.enter(key, directory.since()?, window, &self.context.clock)?))
     }
 
     #[inline(always)]
@@ -99,7 +101,7 @@ impl<S: Payloads> Core<S> {
         tag.expires.is_none_or(|expires| self.wall() < expires)
     }
 
-    #[inline(never)]
+    #[cold]
     fn wall(&self) -> u64 {
         unix_nanos(self.context.clock.wall())
     }

@@ -75,7 +75,7 @@ impl<S: Payloads> Core<S> {
             let routing = self.routing().await?;
             let Some(routed) = routing.directory.since() else { continue };
             let need = |leaf: &Arc<Leaf<S>>| {
-                leaf.need(&leaf.view.load(), demand, routed).map(|need| (leaf.clone(), need))
+                leaf.need(&leaf.view.load(), None, demand, routed).map(|need| (leaf.clone(), need))
             };
             let stale: Refreshes<S> = routing.leaves.iter().filter_map(need).collect();
             if stale.is_empty() {
@@ -138,7 +138,7 @@ impl<S: Payloads> Core<S> {
         let Some(routed) = routing.directory.since() else { return Ok(Survey::Unrouted) };
 
         let stale = views.iter().filter_map(|&(leaf, ref view)| {
-            leaf.need(view, demand, routed).map(|need| (leaf.clone(), need))
+            leaf.need(view, None, demand, routed).map(|need| (leaf.clone(), need))
         });
         let stale: Refreshes<S> = stale.collect();
         if !stale.is_empty() {

@@ -90,11 +90,15 @@ impl<S: Payloads> Mirror<S> {
     /// The value of `key`, unless it is absent, deleted or expired.
     #[inline(always)]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<S::Value>, Error> {
-        let (key, mut value) = (key.as_ref(), None);
-        if self.express(key, &mut Fill(&mut value)).is_none() {
-            self.read(key, &mut Fill(&mut value), self.core.settings.optimistic_reads)?;
+        // Filled in place: each move of a value that keeps its bytes inline is a copy.
+        let (key, mut result) = (key.as_ref(), Ok(None));
+        if let Ok(value) = &mut result
+            && self.express(key, &mut Fill(value)).is_none()
+            && let Err(error) = self.read_after_express(key, &mut Fill(value))
+        {
+            result = Err(error);
         }
-        Ok(value)
+        result
     }
 
     /// [`Mirror::get`] for async tasks.
@@ -119,7 +123,7 @@ impl<S: Payloads> Mirror<S> {
     ) -> Result<Option<R>, Error> {
         let lend = &mut Lend(Some(read));
         match self.express(key.as_ref(), lend) {
-            None => self.read(key.as_ref(), lend, self.core.settings.optimistic_reads),
+            None => self.read_after_express(key.as_ref(), lend),
             hit => Ok(hit),
         }
     }
@@ -239,6 +243,16 @@ impl<S: Payloads> Mirror<S> {
         } else {
             self.core.read_now(key, self.window, take)
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_after_express<T: Take<S>>(
+        &self,
+        key: &[u8],
+        take: &mut T,
+    ) -> Result<Option<T::Output>, Error> {
+        self.read(key, take, self.core.settings.optimistic_reads)
     }
 
     #[inline(never)]

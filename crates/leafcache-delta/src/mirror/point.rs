@@ -90,7 +90,7 @@ impl<S: Payloads> Core<S> {
         let leaf = routing.leaf_of(key);
         let view = leaf.view.load();
         let Some(routed) = routing.directory.since() else { return Err(Detour::Route) };
-        if let Some(need) = leaf.need(&view, demand, routed) {
+        if let Some(need) = leaf.need(&view, Some(key), demand, routed) {
             return Err(Detour::Refresh(leaf.clone(), need));
         }
         let (event, value) = match self.judge(&view, key, take) {

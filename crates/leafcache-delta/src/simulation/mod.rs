@@ -78,6 +78,8 @@ mod the_oracle_notices_a_mirror_without {
         expiry: withhold Expiry => "not there",
         empty_values: withhold EmptyValues => "false miss",
         the_revision_gate: remove RevisionGate => "staler",
+        bumps_for_every_key: remove BumpsForEveryKey => "staler",
+        bumps_for_one_key: remove BumpsForOneKey => "staler",
         the_window_gate: remove WindowGate => "staler",
         refreshes_that_begin_after_their_readers: remove RefreshBeginsAfterRead => "staler",
         delegation_of_pending_keys: withhold PendingKeys => "half a batch",

@@ -20,6 +20,16 @@ fn a_changed_revision_forces_a_refresh_inside_the_window() {
 }
 
 #[test]
+fn a_write_forces_a_refresh_only_on_readers_of_its_key() {
+    let rig = Rig::local();
+    rig.store.put("still", "1");
+    assert_eq!(rig.get("still"), some("1"));
+    rig.store.put("busy", "2");
+    assert_eq!((rig.get("still"), rig.get("absent"), rig.pulls()), (some("1"), None, 1));
+    assert_eq!((rig.get("busy"), rig.get("busy"), rig.pulls()), (some("2"), some("2"), 2));
+}
+
+#[test]
 fn by_default_every_read_of_a_remote_leaf_refreshes() {
     let rig = Rig::remote();
     assert_eq!((rig.get("key"), rig.get("key"), rig.pulls()), (None, None, 2));

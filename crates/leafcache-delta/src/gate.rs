@@ -1,0 +1,123 @@
+//! How a mirror learns, without asking, that a leaf has not changed.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use crossbeam_utils::CachePadded;
+
+use crate::rules::Rule;
+
+/// Keys hash to this many classes. Unit tests make their few keys share some.
+const CLASSES: usize = if cfg!(test) { 8 } else { 1024 };
+
+/// A counter that a primary shares with the mirrors in its process. Clones are the same counter,
+/// and compare equal.
+///
+/// A pull that begins after a bump must see the change: bump while holding the lock that pulls take.
+#[derive(Clone)]
+pub struct Revision(Arc<Counts>);
+
+struct Counts {
+    leaf: CachePadded<LeafCounts>,
+    /// For each class of keys, the number of the latest bump for one of them.
+    classes: [AtomicU64; CLASSES],
+}
+
+#[derive(Default)]
+struct LeafCounts {
+    bumps: AtomicU64,
+    /// The number of the latest bump that was for every key.
+    wide: AtomicU64,
+}
+
+impl Revision {
+    /// Makes each mirror refresh before its next read.
+    pub fn bump(&self) {
+        self.stamp(&self.0.leaf.wide);
+    }
+
+    /// Makes each mirror refresh before its next read of `key`, for a change to that key's row
+    /// alone. Reads of most other keys go on as before.
+    pub fn bump_key(&self, key: &[u8]) {
+        self.stamp(self.class_of(key));
+    }
+
+    fn stamp(&self, latest: &AtomicU64) {
+        latest.fetch_max(self.0.leaf.bumps.fetch_add(1, SeqCst) + 1, SeqCst);
+    }
+
+    #[inline(always)]
+    fn class_of(&self, key: &[u8]) -> &AtomicU64 {
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        hasher.write(key);
+        &self.0.classes[hasher.finish() as usize % CLASSES]
+    }
+
+    /// Whether a bump after the first `seen` may concern `key`, or with `None` any key. One that is
+    /// still under way can be missed, as its change cannot have been seen yet.
+    #[inline(always)]
+    pub(crate) fn has_moved(&self, seen: u64, key: Option<&[u8]>) -> bool {
+        let LeafCounts { bumps, wide } = &*self.0.leaf;
+        bumps.load(SeqCst) != seen
+            && !Rule::RevisionGate.is_removed()
+            && key.is_none_or(
+                #[inline(always)]
+                |key| {
+                    (wide.load(SeqCst) > seen && !Rule::BumpsForEveryKey.is_removed())
+                        || (self.class_of(key).load(SeqCst) > seen
+                            && !Rule::BumpsForOneKey.is_removed())
+                },
+            )
+    }
+}
+
+impl Default for Revision {
+    fn default() -> Self {
+        let classes = [const { AtomicU64::new(0) }; _];
+        Self(Arc::new(Counts { leaf: CachePadded::default(), classes }))
+    }
+}
+
+impl PartialEq for Revision {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Revision {}
+
+impl std::fmt::Debug for Revision {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Revision").field(&self.0.leaf.bumps).finish()
+    }
+}
+
+/// What lets a read skip the refresh of a leaf.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gate {
+    /// The leaf is in this process and bumps the counter on every change of state, before anyone
+    /// can see the change. A read skips exactly while no bump concerns its key.
+    Local(Revision),
+    /// The leaf is elsewhere. Reads skip within their window of the last confirmed refresh.
+    Remote,
+    /// As `Remote`, but the primary bumps the counter when it hears of a change, say from a watch
+    /// or its own write. The next read that it concerns then pulls even inside its window, without
+    /// asking for [confirmation](crate::Pull::confirm). A still counter proves nothing.
+    Announced(Revision),
+}
+
+impl Gate {
+    /// The number of bumps so far.
+    pub(crate) fn revision(&self) -> u64 {
+        self.counter().map_or(0, |revision| revision.0.leaf.bumps.load(SeqCst))
+    }
+
+    #[inline(always)]
+    pub(crate) fn counter(&self) -> Option<&Revision> {
+        match self {
+            Self::Local(revision) | Self::Announced(revision) => Some(revision),
+            Self::Remote => None,
+        }
+    }
+}
