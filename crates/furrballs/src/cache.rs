@@ -15,7 +15,6 @@ pub struct Cache {
     pub(crate) engine: Arc<Engine>,
     /// `None` means wherever the calling thread runs.
     home: Option<Arc<Store>>,
-    pub(crate) space: Space,
 }
 
 impl Cache {
@@ -35,7 +34,7 @@ impl Cache {
 
     pub(crate) fn from_builder(builder: Builder) -> Result<Self, Error> {
         let engine = Arc::new(Engine::new(builder)?);
-        Ok(Self { home: engine.only_store(), engine, space: Space::USER })
+        Ok(Self { home: engine.only_store(), engine })
     }
 
     /// A handle to the same cache whose home is `node`, whichever thread uses it. If that node has
@@ -48,13 +47,6 @@ impl Cache {
         let node = node.into();
         let home = self.engine.homes.of(node).ok_or(Error::NoSuchNode(node))?;
         Ok(Self { home: Some(self.engine.store(home).clone()), ..self.clone() })
-    }
-
-    /// A handle whose keys users cannot reach. Its entries never expire, and only eviction and its
-    /// own calls see them.
-    #[cfg(feature = "mirror")]
-    pub(crate) fn private(&self) -> Self {
-        Self { space: Space::PRIVATE, ..self.clone() }
     }
 
     #[inline(always)]
@@ -75,7 +67,7 @@ impl Cache {
 
     #[inline(always)]
     pub(crate) fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
-        self.engine.hasher.key(bytes, self.space)
+        self.engine.hasher.key(bytes, Space::USER)
     }
 
     /// Stores a value, replacing any older one and its deadline.
@@ -87,7 +79,7 @@ impl Cache {
     /// value is then removed, so that it is not served in place of the new one.
     #[inline]
     pub fn insert(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<(), Error> {
-        self.engine.insert(self.home_store(), key.as_ref(), self.space, value.as_ref(), None)
+        self.engine.insert(self.home_store(), key.as_ref(), Space::USER, value.as_ref(), None)
     }
 
     /// As [`insert`](Self::insert), for an entry that expires after `ttl`. `Duration::MAX` is never.
@@ -98,7 +90,7 @@ impl Cache {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<(), Error> {
-        self.engine.insert(self.home_store(), key.as_ref(), self.space, value.as_ref(), Some(&ttl))
+        self.engine.insert(self.home_store(), key.as_ref(), Space::USER, value.as_ref(), Some(&ttl))
     }
 
     /// A copy of a key's value. It is a miss if the system refuses the memory for the copy.
@@ -119,13 +111,7 @@ impl Cache {
     /// times faster than single reads of a large cache, because the keys' memory loads overlap.
     #[inline]
     pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K], read: impl FnMut(usize, &[u8])) {
-        self.engine.get_many(self.home_store(), self.space, keys, read);
-    }
-
-    /// Starts to load what calls on the first 32 of `keys` will need. This is not an access.
-    #[cfg(feature = "mirror")]
-    pub(crate) fn prefetch(&self, keys: &[&[u8]]) {
-        self.engine.prefetch(self.home_store(), self.space, keys);
+        self.engine.get_many(self.home_store(), Space::USER, keys, read);
     }
 
     /// Whether a key is present. This is not an access: it changes no score, deadline or statistic.
@@ -145,12 +131,12 @@ impl Cache {
     /// Removes a key, and says whether it was present.
     #[inline]
     pub fn remove(&self, key: impl AsRef<[u8]>) -> bool {
-        self.engine.remove(self.home(), key.as_ref(), self.space)
+        self.engine.remove(self.home(), key.as_ref(), Space::USER)
     }
 
     /// The number of entries, including expired ones that have not been dropped yet.
     pub fn len(&self) -> usize {
-        self.engine.len(self.space)
+        self.engine.len(Space::USER)
     }
 
     /// Whether [`len`](Self::len) is zero.

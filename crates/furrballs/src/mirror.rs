@@ -4,6 +4,7 @@
 
 pub use leafcache_delta::*;
 
+use crate::engine::Space;
 use crate::{Cache, Value};
 
 /// A mirror that is never staler than asked, and whose values are placed, migrated and evicted by
@@ -28,7 +29,7 @@ impl IntoPayloads for &Cache {
     type Store = CachePayloads;
 
     fn into_payloads(self) -> CachePayloads {
-        CachePayloads(self.private())
+        CachePayloads(self.clone())
     }
 }
 
@@ -37,10 +38,9 @@ impl Payloads for CachePayloads {
 
     #[inline(always)]
     fn get_with<R>(&self, name: &[u8], read: impl FnOnce(Tag, &[u8]) -> Option<R>) -> Option<R> {
-        // Not through `Cache::get_with`, which the compiler declines to inline here.
         self.0.engine.get(
             self.0.home_store(),
-            self.0.key(name),
+            self.0.engine.hasher.key(name, Space::PRIVATE),
             #[inline(always)]
             |stored| {
                 let (tag, bytes) = Tag::split_from(stored)?;
@@ -49,17 +49,36 @@ impl Payloads for CachePayloads {
         )?
     }
 
+    #[inline(always)]
+    fn get_into(&self, name: &[u8], accept: impl FnOnce(Tag) -> bool, slot: &mut Option<Value>) {
+        self.get_with(
+            name,
+            #[inline(always)]
+            |tag, bytes| {
+                accept(tag).then(
+                    #[inline(always)]
+                    || Value::copy_into(slot, bytes),
+                )
+            },
+        );
+    }
+
     #[inline]
     fn get_many(&self, names: &[&[u8]], mut read: impl FnMut(usize, Tag, &[u8])) {
-        self.0.get_many(names, |position, stored| {
+        self.0.engine.get_many(self.0.home_store(), Space::PRIVATE, names, |position, stored| {
             if let Some((tag, bytes)) = Tag::split_from(stored) {
                 read(position, tag, bytes);
             }
         });
     }
 
+    #[inline(always)]
+    fn anticipate(&self, family: [u8; 2], key: &[u8]) {
+        self.0.home_store().prefetch_bucket(self.0.engine.hasher.hash_unscoped(family, key));
+    }
+
     fn prefetch(&self, names: &[&[u8]]) {
-        self.0.prefetch(names);
+        self.0.engine.prefetch(self.0.home_store(), Space::PRIVATE, names);
     }
 
     fn insert(&self, name: &[u8], tag: Tag, bytes: &[u8]) {
@@ -67,10 +86,10 @@ impl Payloads for CachePayloads {
         stored.extend_from_slice(bytes);
         tag.append_to(&mut stored);
         // A refusal removes the older value, so the payload counts as evicted.
-        let _ = self.0.insert(name, stored);
+        let _ = self.0.engine.insert(self.0.home_store(), name, Space::PRIVATE, &stored, None);
     }
 
     fn remove(&self, name: &[u8]) {
-        self.0.remove(name);
+        self.0.engine.remove(self.0.home(), name, Space::PRIVATE);
     }
 }

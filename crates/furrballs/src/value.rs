@@ -63,6 +63,23 @@ impl Value {
         Self(Bytes::Inline { len, bytes })
     }
 
+    /// As `*slot = Some(source.into())`, which would copy inline bytes three times.
+    #[cfg(feature = "mirror")]
+    #[inline(always)]
+    pub(crate) fn copy_into(slot: &mut Option<Self>, source: &[u8]) {
+        let len = source.len();
+        if len > INLINE {
+            *slot = Some(source.to_vec().into());
+            return;
+        }
+        // With nothing left to drop, the new value is built where it will stay.
+        *slot = None;
+        *slot = Some(Self(Bytes::Inline { len, bytes: [0; INLINE] }));
+        if let Some(Self(Bytes::Inline { bytes, .. })) = slot {
+            bytes[..len].copy_from_slice(source);
+        }
+    }
+
     #[inline(never)]
     fn loaded_to_heap(words: &[AtomicU64], len: usize) -> Vec<u8> {
         racy::to_vec(words, len)

@@ -56,8 +56,8 @@ fn the_caches_own_keys_and_calls_cannot_change_what_a_mirror_reads() {
     let cache = Cache::new(16 << 20).unwrap();
     let mirror = Mirror::new(store_of(100, 8), &cache);
     mirror.refresh().unwrap();
-    // Scopes count up from one, so one of these keys has the bytes of a payload's name.
-    for scope in 0..200_000_u64 {
+    // Families and scopes count up, so one of these keys has the bytes of a payload's name.
+    for scope in (0..64).flat_map(|family| (0..2000_u64).map(move |count| count << 16 | family)) {
         let name = [&scope.to_le_bytes()[..], &[0; 4]].concat();
         assert!(!cache.contains_key(&name));
         cache.insert(name, "the user's own").unwrap();

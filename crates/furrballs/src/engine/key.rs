@@ -16,6 +16,7 @@ pub struct Space(
 
 impl Space {
     pub const USER: Self = Self(0);
+    /// The mirrors'. Its entries never expire, and only eviction and the mirrors' calls see them.
     pub const PRIVATE: Self = Self(1 << 19);
 }
 
@@ -50,11 +51,46 @@ impl Hasher {
 
     #[inline(always)]
     pub fn key<'a>(&self, bytes: &'a [u8], space: Space) -> Key<'a> {
-        let mut hasher = FoldHasher::with_seed(self.seed ^ u64::from(space.0), &self.shared);
-        hasher.write(bytes);
-        let hash = hasher.finish();
+        let hash = match bytes.split_first_chunk() {
+            Some((head, rest)) if space == Space::PRIVATE => {
+                let scope = u64::from_le_bytes(*head).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                self.hash_unscoped([head[0], head[1]], rest) ^ scope >> 32
+            }
+            _ => self.fed(bytes).finish(),
+        };
         #[cfg(test)]
         let hash = self.fixed.unwrap_or(hash);
         Key { bytes, hash, space }
+    }
+
+    #[inline(always)]
+    fn fed(&self, bytes: &[u8]) -> FoldHasher<'_> {
+        let mut hasher = FoldHasher::with_seed(self.seed, &self.shared);
+        hasher.write(bytes);
+        hasher
+    }
+
+    /// A private key is a family, six bytes of scope and the rest. This has the high half of its
+    /// hash, which picks the bucket, so a mirror can start to load that before it knows the scope.
+    #[inline(always)]
+    pub fn hash_unscoped(&self, family: [u8; 2], rest: &[u8]) -> u64 {
+        let mut hasher = self.fed(rest);
+        hasher.write_u16(u16::from_le_bytes(family));
+        hasher.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_private_keys_scope_changes_its_hash_but_not_its_bucket() {
+        let hasher = Hasher::new(&Builder::new(0).seed(1));
+        let [first, second, foreign] = [b"ab000001key", b"ab000002key", b"ac000001key"]
+            .map(|name| hasher.key(name, Space::PRIVATE).hash);
+        let bucket = hasher.hash_unscoped(*b"ab", b"key") >> 32;
+        assert_eq!([first >> 32, second >> 32], [bucket; 2]);
+        assert!(first != second && foreign >> 32 != bucket);
     }
 }

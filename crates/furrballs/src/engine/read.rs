@@ -304,3 +304,11 @@ impl Engine {
         hashed
     }
 }
+
+#[cfg(feature = "mirror")]
+impl Store {
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, hash: u64) {
+        self.index.prefetch(hash);
+    }
+}
