@@ -1,54 +1,36 @@
 //! Reads that find their key, beside quick_cache's `get`.
 
-use std::hint::black_box;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use foldhash::fast::RandomState;
 use furrballs::Mirror;
 use furrballs::mirror::Embedded;
-use furrballs_harness::figures::median;
 use furrballs_harness::report::{Table, number, progress};
 use furrballs_harness::stream::Zipf;
-use furrballs_harness::timing::race;
 use furrballs_peers::touch;
 use leafcache_delta::Lru;
-use quick_cache::sync::{Cache as QuickCache, DefaultLifecycle};
-use quick_cache::{OptionsBuilder, UnitWeighter};
 
+use super::race::{Quick, Reader, middle, quick_with_room_for, speed};
 use super::{Key, Options, Remote, all_keys, cache_with_room_for, key};
 
 const SKEWS: [f64; 2] = [0.99, 0.0];
-/// Changes a second. The last is more than a writer can make.
-const WRITE_RATES: [f64; 4] = [1e3, 1e4, 1e5, f64::INFINITY];
-
-/// Reads each key of a batch, and sums what it touched.
-type Reader<'a> = &'a (dyn Fn(&[Key]) -> u64 + Sync);
 
 struct Subjects<'a> {
     options: &'a Options,
     value: Vec<u8>,
     store: Embedded,
     mirror: Mirror,
-    /// Set up as in the main benchmark: keys inline, many shards and a fast hasher.
-    quick: QuickCache<Key, Arc<[u8]>, UnitWeighter, RandomState>,
+    quick: Quick<Key>,
 }
 
 impl<'a> Subjects<'a> {
     fn new(options: &'a Options) -> Result<Self> {
         let (value, store) = (vec![b'v'; options.value_bytes as usize], Embedded::new());
-        let settings = OptionsBuilder::new()
-            .shards(64 * usize::from(options.threads))
-            .estimated_items_capacity(options.keys as usize)
-            .weight_capacity(u64::MAX / 2)
-            .build()?;
-        let (hasher, lifecycle) = (RandomState::default(), DefaultLifecycle::default());
-        let quick = QuickCache::with_options(settings, UnitWeighter, hasher, lifecycle);
+        let quick = quick_with_room_for(options.keys, options)?;
         all_keys(options.keys).for_each(|key| quick.insert(key, value[..].into()));
         for key in all_keys(options.keys) {
             store.put(key, &value);
@@ -59,11 +41,11 @@ impl<'a> Subjects<'a> {
     }
 
     fn quick_get(&self, keys: &[Key]) -> u64 {
-        each(keys, |key| self.quick.get(key).map(|value| touch(&value)))
+        each(keys, |key| self.quick.get(key).as_deref().map(touch))
     }
 
     fn mirror_get(&self, keys: &[Key]) -> u64 {
-        each(keys, |key| self.mirror.get(key).ok()?.map(|value| touch(&value)))
+        each(keys, |key| self.mirror.get(key).unwrap().as_deref().map(touch))
     }
 
     fn stream(&self, skew: f64, seed: u64) -> Vec<Key> {
@@ -74,14 +56,6 @@ impl<'a> Subjects<'a> {
 
     fn streams(&self, skew: f64) -> Vec<Vec<Key>> {
         (0..self.options.threads).map(|thread| self.stream(skew, thread.into())).collect()
-    }
-
-    /// Millions of reads a second.
-    fn speed(&self, streams: &[Vec<Key>], read: Reader<'_>) -> f64 {
-        let mut batches: Vec<_> = streams.iter().map(|keys| keys.chunks(256).cycle()).collect();
-        let step = |keys: &[Key]| black_box((read(keys), keys.len())).1;
-        let duration = Duration::from_millis(self.options.millis);
-        race(&mut batches, duration, |batches| batches.next().map_or(0, step)) / 1e6
     }
 
     fn ensure_all_were_hits(&self) -> Result<()> {
@@ -103,11 +77,6 @@ fn at_once<T>(future: impl Future<Output = T>) -> Option<T> {
     }
 }
 
-/// The median of one figure over the runs.
-fn middle<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> Option<f64> {
-    median(runs.iter().map(figure))
-}
-
 pub(super) fn quiet(options: &Options) -> Result<()> {
     let subjects = Subjects::new(options)?;
     let Subjects { mirror, store, value, .. } = &subjects;
@@ -124,30 +93,28 @@ pub(super) fn quiet(options: &Options) -> Result<()> {
         let values = keys.chunks(32).flat_map(|keys| mirror.get_many(keys).expect("it is local"));
         values.fold(0, |sum, value| sum ^ touch(&value.expect("every key is present")))
     };
-    let readers: [(&str, Reader<'_>); 9] = [
+    let readers: [(&str, Reader<'_, Key>); 9] = [
         ("quick_cache `get`", &|keys| subjects.quick_get(keys)),
-        ("`Cache::get`, no mirror", &|keys| {
-            each(keys, |key| plain.get(key).map(|value| touch(&value)))
-        }),
+        ("`Cache::get`, no mirror", &|keys| each(keys, |key| plain.get(key).as_deref().map(touch))),
         ("`get`", &|keys| subjects.mirror_get(keys)),
         ("`get_with`", &|keys| each(keys, |key| mirror.get_with(key, touch).ok()?)),
         ("`get_async`", &|keys| {
-            each(keys, |key| at_once(mirror.get_async(key))?.ok()?.map(|value| touch(&value)))
+            each(keys, |key| at_once(mirror.get_async(key))?.unwrap().as_deref().map(touch))
         }),
         ("`get_many`, 32 keys", &many),
         ("`exists`", &|keys| each(keys, |key| mirror.exists(key).ok()?.then_some(1))),
         ("`get`, remote, inside a window", &|keys| {
-            each(keys, |key| windowed.get(key).ok()?.map(|value| touch(&value)))
+            each(keys, |key| windowed.get(key).unwrap().as_deref().map(touch))
         }),
         ("`get`, with `Lru` payloads", &|keys| {
-            each(keys, |key| alone.get(key).ok()?.map(|value| touch(&value)))
+            each(keys, |key| alone.get(key).unwrap().as_deref().map(touch))
         }),
     ];
 
     let bar = progress(SKEWS.len() as u64 * u64::from(options.runs));
     let runs = SKEWS.map(|skew| {
         let streams = subjects.streams(skew);
-        let run = |_| readers.map(|(_, read)| subjects.speed(&streams, read));
+        let run = |_| readers.map(|(_, read)| speed(options, &streams, read));
         (0..options.runs).map(run).inspect(|_| bar.inc(1)).collect::<Vec<_>>()
     });
     drop(bar);
@@ -196,6 +163,7 @@ pub(super) fn beside_a_writer(options: &Options) -> Result<()> {
         quick: f64,
         mirror: f64,
         rate: f64,
+        changes_a_refresh: f64,
     }
     let subjects = Subjects::new(options)?;
     let Subjects { store, quick, value, .. } = &subjects;
@@ -205,21 +173,25 @@ pub(super) fn beside_a_writer(options: &Options) -> Result<()> {
         "`get`, M/s",
         "To quick_cache alone",
         "To quick_cache with a writer",
+        "Changes a refresh",
     ];
     let mut table = Table::new(1, headings);
-    let bar = progress((SKEWS.len() * WRITE_RATES.len()) as u64);
+    let bar = progress((SKEWS.len() * options.rates.len()) as u64);
     for skew in SKEWS {
         let (streams, changes) = (subjects.streams(skew), subjects.stream(skew, u64::MAX));
-        let read_quick = || subjects.speed(&streams, &|keys| subjects.quick_get(keys));
-        let read_mirror = || subjects.speed(&streams, &|keys| subjects.mirror_get(keys));
-        for rate in WRITE_RATES {
+        let read_quick = || speed(options, &streams, &|keys| subjects.quick_get(keys));
+        let read_mirror = || speed(options, &streams, &|keys| subjects.mirror_get(keys));
+        for &rate in &options.rates {
             let run = |_| {
                 let undisturbed = read_quick();
                 let insert = |key: &Key| quick.insert(*key, value[..].into());
                 let (quick, _) = while_writing(&changes, rate, insert, read_quick);
                 let put = |key: &Key| _ = store.put(key, value);
+                let (before, start) = (subjects.mirror.stats().refreshes, Instant::now());
                 let (mirror, rate) = while_writing(&changes, rate, put, read_mirror);
-                Run { undisturbed, quick, mirror, rate }
+                let refreshes = (subjects.mirror.stats().refreshes - before).max(1) as f64;
+                let changes_a_refresh = rate * start.elapsed().as_secs_f64() / refreshes;
+                Run { undisturbed, quick, mirror, rate, changes_a_refresh }
             };
             let runs: Vec<_> = (0..options.runs).map(run).collect();
             table.row([
@@ -228,6 +200,7 @@ pub(super) fn beside_a_writer(options: &Options) -> Result<()> {
                 number(middle(&runs, |run| run.mirror), 1),
                 number(middle(&runs, |run| run.mirror / run.undisturbed), 2),
                 number(middle(&runs, |run| run.mirror / run.quick), 2),
+                number(middle(&runs, |run| run.changes_a_refresh), 1),
             ]);
             bar.inc(1);
         }

@@ -1,13 +1,15 @@
 //! `bench mirror`: hits beside quick_cache, and what refreshes cost.
 
 mod hits;
+mod race;
 mod refreshes;
+mod shapes;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use furrballs::Cache;
 use furrballs::mirror::{
@@ -18,7 +20,7 @@ use furrballs_harness::stream::scattered;
 #[derive(Args)]
 pub struct Options {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "hits,writer,refreshes")]
+    #[arg(long, value_delimiter = ',', default_value = "hits,shapes,writer,refreshes")]
     parts: Vec<Part>,
     /// Keys that are read
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..=50_000_000))]
@@ -29,6 +31,9 @@ pub struct Options {
     /// Reading threads
     #[arg(long, default_value_t = 2, value_parser = value_parser!(u16).range(1..=1024))]
     threads: u16,
+    /// Changes a second beside the readers; `inf` is a writer that never pauses
+    #[arg(long, value_delimiter = ',', default_value = "1e3,1e4,1e5,inf", value_parser = rate)]
+    rates: Vec<f64>,
     /// Runs of each measurement, of which the median is shown
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     runs: u16,
@@ -37,10 +42,18 @@ pub struct Options {
     millis: u64,
 }
 
+fn rate(text: &str) -> Result<f64> {
+    let rate = text.parse()?;
+    ensure!(rate >= 1.0, "a rate is at least 1");
+    Ok(rate)
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     /// Each kind of read, with nothing to refresh
     Hits,
+    /// Reads of other keys and values, in other numbers of leaves
+    Shapes,
     /// Reads while another thread writes
     Writer,
     /// Deltas, snapshots, row sizes and shared refreshes
@@ -50,6 +63,7 @@ enum Part {
 pub fn run(options: &Options) -> Result<()> {
     options.parts.iter().try_for_each(|part| match part {
         Part::Hits => hits::quiet(options),
+        Part::Shapes => shapes::run(options),
         Part::Writer => hits::beside_a_writer(options),
         Part::Refreshes => refreshes::run(options),
     })
