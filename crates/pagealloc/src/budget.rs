@@ -82,7 +82,11 @@ impl Budget {
 
     /// Charges memory that the caller allocates elsewhere.
     pub fn charge(&self, bytes: usize) -> Result<(), NoRoom> {
-        self.claim(bytes, Priority::Ordinary)?;
+        self.charge_as(bytes, Priority::Ordinary)
+    }
+
+    pub(crate) fn charge_as(&self, bytes: usize, priority: Priority) -> Result<(), NoRoom> {
+        self.claim(bytes, priority)?;
         self.commit(bytes).inspect_err(|_| self.unclaim(bytes))
     }
 

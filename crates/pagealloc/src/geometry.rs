@@ -61,6 +61,18 @@ impl Geometry {
         if class == 0 { self.stride } else { FIRST_EXTENT_STRIDE << (class - 1) }
     }
 
+    /// The address space of a class.
+    pub fn span_of(&self, class: usize) -> usize {
+        let slotted = self.stride_of(class) * self.slots(class);
+        if class != PageId::CARVED {
+            return slotted;
+        }
+        // However the whole budget lies in an arena, that leaves a gap of this class's stride, and
+        // so only larger extents need a class to fall back on. The rest is for runs being released.
+        let arena = (slotted + self.max_limit + 8 * FIRST_EXTENT_STRIDE).max(2 * self.max_limit);
+        whole_os_pages(arena).min(os_page_bytes().saturating_mul(u32::MAX as usize))
+    }
+
     /// Enough slots for the whole budget to go to one class.
     pub fn slots(&self, class: usize) -> usize {
         let slots = if class == 0 {
@@ -68,7 +80,7 @@ impl Geometry {
             let page = page_bytes(self.max_limit);
             let smallest = page.saturating_sub(self.max_shared()).max(page / 2);
             (self.max_limit / smallest).max(1024).min(self.max_limit / os_page_bytes())
-        } else if class == 1 {
+        } else if class == PageId::CARVED {
             self.max_limit / self.max_shared()
         } else {
             self.max_limit / self.max_shared().max(self.stride_of(class) / 2)

@@ -71,6 +71,9 @@ impl PageId {
     const CLASS_SHIFT: u32 = 22;
     const POOL_SHIFT: u32 = 26;
     pub(crate) const CLASSES: usize = 1 << (Self::POOL_SHIFT - Self::CLASS_SHIFT);
+    /// The class of extents whose place in their pool's arena is not fixed by their slot. The class
+    /// before it is that of shared pages, and those after it have slots of doubling sizes.
+    pub(crate) const CARVED: usize = 1;
     /// One short, so that no page has every bit set.
     pub(crate) const SLOTS: usize = (1 << Self::CLASS_SHIFT) - 1;
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Acquire, Ordering::Relaxed};
 
+use crate::os::os_page_bytes;
 use crate::{Generation, Location, PageId};
 
 /// What a heap knows of one page, with the user's own notes `M`.
@@ -11,8 +12,9 @@ pub struct Page<M> {
     pub(crate) filled: AtomicU32,
     /// Zero while the page is free.
     pub(crate) generation: AtomicU32,
-    /// The next page on a free list.
-    pub(crate) next: AtomicU32,
+    /// The next page on a free list, or the first OS page of a carved extent that is in use. One
+    /// field serves for both, because the smallest budgets feel every byte.
+    pub(crate) link: AtomicU32,
     /// Made once for the slot and never reset by the heap.
     pub notes: M,
 }
@@ -28,6 +30,16 @@ impl<M> Page<M> {
     #[inline]
     pub fn filled(&self) -> usize {
         self.filled.load(Relaxed) as usize
+    }
+
+    /// Where a carved extent starts in its arena. Whatever publishes its location publishes this.
+    #[inline]
+    pub(crate) fn start(&self) -> usize {
+        self.link.load(Relaxed) as usize * os_page_bytes()
+    }
+
+    pub(crate) fn place(&self, start: usize) {
+        self.link.store((start / os_page_bytes()) as u32, Relaxed);
     }
 
     /// The current use of the page, or `None` while it is free.

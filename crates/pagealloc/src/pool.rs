@@ -11,7 +11,7 @@ use crate::{Error, Location, Page, PageId, PoolId, WORD};
 
 type Chunk<M> = OnceLock<Box<[Page<M>]>>;
 
-/// Equal slots of address space. Their bookkeeping is allocated in chunks, as slots come into use.
+/// The address space of one class, and its slots. Their bookkeeping is allocated in chunks, as slots come into use.
 #[derive(Debug)]
 pub(crate) struct Region<M> {
     pub mapping: Mapping,
@@ -24,9 +24,9 @@ pub(crate) struct Region<M> {
 impl<M> Region<M> {
     pub fn reserve(geometry: &Geometry, class: usize, node: Option<NodeId>) -> Result<Self, Error> {
         let (stride, slots) = (geometry.stride_of(class), geometry.slots(class));
-        let mapping = Mapping::reserve(stride * slots, node)?;
+        let mapping = Mapping::reserve(geometry.span_of(class), node)?;
         let chunk_shift = slots.ilog2() / 2;
-        let chunks = (0..slots.div_ceil(1 << chunk_shift)).map(|_| OnceLock::new()).collect();
+        let chunks = defaults(slots.div_ceil(1 << chunk_shift))?;
         Ok(Self { mapping, stride, slots, chunk_shift, chunks })
     }
 
@@ -40,18 +40,27 @@ impl<M> Region<M> {
         self.chunks.get(slot >> self.chunk_shift)?.get()?.get(slot & ((1 << self.chunk_shift) - 1))
     }
 
-    /// The memory that [`prepare`](Self::prepare) would allocate.
-    pub fn cost_to_prepare(&self, slot: usize) -> usize {
-        if self.page(slot).is_some() { 0 } else { size_of::<Page<M>>() << self.chunk_shift }
+    /// The memory that [`prepare`](Self::prepare) allocates, with `extra` bytes for each slot.
+    pub fn cost_of_chunk(&self, extra: usize) -> usize {
+        (size_of::<Page<M>>() + extra) << self.chunk_shift
     }
 
-    pub fn prepare(&self, slot: usize)
+    /// Allocates the bookkeeping of a slot that has none, and that of its neighbours.
+    pub fn prepare(&self, slot: usize) -> Result<(), Error>
     where
         M: Default,
     {
-        self.chunks[slot >> self.chunk_shift]
-            .get_or_init(|| (0..1 << self.chunk_shift).map(|_| Page::default()).collect());
+        let chunk = defaults(1 << self.chunk_shift)?;
+        self.chunks[slot >> self.chunk_shift].get_or_init(|| chunk);
+        Ok(())
     }
+}
+
+fn defaults<T: Default>(count: usize) -> Result<Box<[T]>, Error> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(count)?;
+    items.resize_with(count, T::default);
+    Ok(items.into())
 }
 
 /// The memory of one node, for reading and writing records.
@@ -118,7 +127,11 @@ impl<M> Pool<M> {
     fn extent_words(&self, location: Location) -> Option<&[AtomicU64]> {
         let (class, slot) = location.extent()?;
         let region = self.extents[class].get()?;
-        region.mapping.words().get(slot * region.stride / WORD..)
+        let start = match class {
+            PageId::CARVED => region.page(slot)?.start(),
+            _ => slot * region.stride,
+        };
+        region.mapping.words().get(start / WORD..)
     }
 
     /// The page that `location` lies in.

@@ -153,6 +153,36 @@ fn any_one_size_can_take_the_whole_budget_after_any_other() {
 }
 
 #[test]
+fn the_memory_of_freed_extents_serves_any_other_size() {
+    let heap = heap(16 * MIB);
+    let small: Vec<_> = (1..=12).map(|n| Record::alone(&heap, 128 * KIB, n).unwrap()).collect();
+    let resident = heap.budget().resident();
+    small.iter().for_each(|record| heap.free(record.page));
+    let large = [MIB, 300 * KIB, 200 * KIB].map(|bytes| Record::alone(&heap, bytes, 99).unwrap());
+    assert!(large.iter().all(|record| record.is_intact(&heap)));
+    assert_eq!(heap.budget().resident(), resident);
+}
+
+/// Each round leaves three stubs, with gaps between them that are just too short for the next.
+#[test]
+fn extents_that_are_left_all_over_the_address_space_keep_out_no_other() {
+    let (heap, mut kept) = (heap(8 * MIB), Vec::new());
+    for _ in 0..11 {
+        let pages = [(); 3].map(|()| heap.open(POOL, 2 * MIB, Priority::Ordinary).unwrap());
+        for mut page in pages {
+            kept.push(Record::write(&heap, &mut page, WORD, 1 + kept.len() as u64).unwrap());
+            heap.seal(page);
+        }
+    }
+    assert!(kept.iter().all(|record| record.is_intact(&heap)));
+    let class = |record: &Record| record.location.bits() >> 22;
+    assert!(kept.iter().any(|record| class(record) != class(&kept[0])), "the arena had room");
+    kept.iter().for_each(|record| heap.free(record.page));
+    while heap.release_spare() {}
+    assert_eq!(heap.budget().resident(), heap.bookkeeping_bytes());
+}
+
+#[test]
 fn only_reclaiming_may_use_the_reserve() {
     let heap = heap(MIB);
     heap.budget().set_reserve(MIB);

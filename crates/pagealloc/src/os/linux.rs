@@ -60,3 +60,9 @@ pub fn populate_huge(part: &[AtomicU64]) {
     }
     advise(range_of(part), libc::MADV_NOHUGEPAGE);
 }
+
+/// Breaks up the huge page, if any, that `part` is a piece of. Since Linux 5.4 that is a side effect
+/// of calling the piece cold.
+pub fn split_huge(part: &[AtomicU64]) {
+    advise(range_of(part), libc::MADV_COLD);
+}

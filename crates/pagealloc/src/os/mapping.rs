@@ -68,6 +68,18 @@ impl Mapping {
         advice::populate(self.part(bytes));
     }
 
+    /// As [`release`](Self::release), for a range whose neighbours may stay for long. A huge page
+    /// that is released in part leaves the process's figures, but unless it is split first the system
+    /// keeps all of it until memory runs short.
+    pub fn release_piece(&self, bytes: Range<usize>) {
+        let head = bytes.start..bytes.start.next_multiple_of(HUGE_PAGE).min(bytes.end);
+        let tail = (bytes.end / HUGE_PAGE * HUGE_PAGE).max(head.end)..bytes.end;
+        for edge in [head, tail].into_iter().filter(|edge| !edge.is_empty()) {
+            advice::split_huge(self.part(edge.start..whole_os_pages(edge.start + 1)));
+        }
+        self.release(bytes);
+    }
+
     /// Zeroes a range and gives its memory back. It stays readable.
     pub fn release(&self, bytes: Range<usize>) {
         let part = self.part(bytes);

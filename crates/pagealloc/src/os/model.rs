@@ -28,6 +28,10 @@ impl Mapping {
 
     pub fn populate(&self, _bytes: Range<usize>) {}
 
+    pub fn release_piece(&self, bytes: Range<usize>) {
+        self.release(bytes);
+    }
+
     /// The system call shoots down every TLB, which orders it like a full fence.
     pub fn release(&self, bytes: Range<usize>) {
         loom::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);

@@ -10,3 +10,5 @@ pub fn prepare(_reserved: NonNull<[u8]>, _node: Option<NodeId>) {}
 pub fn populate(_part: &[AtomicU64]) {}
 
 pub fn populate_huge(_part: &[AtomicU64]) {}
+
+pub fn split_huge(_part: &[AtomicU64]) {}

@@ -1,44 +1,45 @@
 //! The life of a page: opened, filled, sealed, freed, and reused or returned to the system.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+mod arena;
+mod carve;
+mod slots;
+mod spares;
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize, fence};
 use std::sync::{Arc, Mutex};
 
 use topology::NodeId;
 
+use self::arena::Arena;
+use self::slots::FreeLists;
 use crate::geometry::{self, Geometry, MAX_LIMIT, MAX_RECORD};
-use crate::os::{HUGE_PAGE, whole_os_pages};
+use crate::os::whole_os_pages;
 use crate::pool::Region;
 use crate::{
-    Budget, Error, Generation, Location, NoRoom, OpenPage, Page, PageId, Pin, Pins, Pool, PoolId,
-    Priority, lock,
+    Budget, Error, Generation, Location, OpenPage, Page, PageId, Pin, Pins, Pool, PoolId, Priority,
+    lock,
 };
-
-/// The free pages of one class in one pool, as stacks linked through `Page::next`.
-#[derive(Clone, Copy, Debug, Default)]
-struct FreeLists {
-    /// Still resident.
-    spare: u32,
-    /// Returned to the system.
-    vacant: u32,
-    /// The first slot that has never been used.
-    fresh: u32,
-}
 
 #[derive(Debug)]
 struct Free {
     lists: Box<[[FreeLists; PageId::CLASSES]]>,
+    /// By pool. There are none until the first extent.
+    arenas: Vec<Arena>,
     /// Freed while pinned. There are no more of these than pins.
     parked: Vec<PageId>,
-    /// The spare pages that were ever taken. Each counts as `Heap::settled` once it has no memory to spare.
+    /// How often spare memory was taken. Each time counts as `Heap::settled` once whatever is not
+    /// needed of it is back in the budget or on a list.
     taken: usize,
 }
 
 /// Pages on one or more nodes, drawn from one budget. `M` is the user's notes on each page.
 ///
 /// Records of up to [`max_shared`](Self::max_shared) bytes share pages, whose size follows the
-/// budget. A larger one gets an *extent*: a page of its own, charged by the OS page. Each size
-/// class has its own address space, so nothing fragments and the mappings stay few.
+/// budget. A larger one gets an *extent*: a page of its own, charged by the OS page. Extents are
+/// carved from one arena, where freed memory stays resident until the budget is needed elsewhere.
+/// One that finds no gap there gets a slot in the address space of its size class, so fragmentation
+/// never refuses what the budget allows.
 #[derive(Debug)]
 pub struct Heap<M> {
     pools: Box<[Arc<Pool<M>>]>,
@@ -78,7 +79,7 @@ impl<M: Default> Heap<M> {
             + regions
             + pins.slots() * 128;
         budget.charge(bookkeeping)?;
-        let free = Mutex::new(Free { lists, parked: Vec::new(), taken: 0 });
+        let free = Mutex::new(Free { lists, arenas: Vec::new(), parked: Vec::new(), taken: 0 });
         let (settled, generations, bookkeeping) = (0.into(), 0.into(), bookkeeping.into());
         Ok(Self { pools, geometry, pins, budget, free, settled, generations, bookkeeping })
     }
@@ -142,31 +143,13 @@ impl<M: Default> Heap<M> {
         self.unpark();
         let (wanted, class) = (self.cost_of_opening(bytes), self.geometry.class_of(bytes));
         // Mapped first, so that the caller frees nothing for a page that the system will refuse.
-        if self.pool(pool).region(class).is_none() {
-            self.with_spares(|| self.map_region(pool, class))?;
-        }
+        self.map(pool, class.min(PageId::CARVED))?;
         self.budget.claim(wanted, priority)?;
-        let (id, was_spare) =
-            self.take(pool, class).inspect_err(|_| self.budget.unclaim(wanted))?;
+        let carved = if class == 0 { Ok(None) } else { self.carve(pool, wanted) };
+        let id = carved
+            .and_then(|id| id.map_or_else(|| self.open_slot(pool, class, wanted, priority), Ok))
+            .inspect_err(|_| self.budget.unclaim(wanted))?;
         let page = self.page(id);
-
-        // Reusing a somewhat larger page as it is saves a system call now and faults later.
-        let tolerated = if id.is_extent() { wanted + wanted / 16 } else { 4 * wanted };
-        let as_it_is = (wanted..=tolerated).contains(&page.bytes())
-            && self.budget.claim(page.bytes() - wanted, priority).is_ok();
-        if !as_it_is && page.bytes() > wanted {
-            self.trim(id, wanted);
-        }
-        if was_spare {
-            self.note_settled();
-        }
-        if page.bytes() < wanted
-            && let Err(error) = self.lengthen(id, wanted)
-        {
-            self.shelve(&mut lock(&self.free), id);
-            self.budget.unclaim(wanted);
-            return Err(error);
-        }
         let generation = self.generations.fetch_add(1, Relaxed).wrapping_add(1).max(1);
         // Pairs with the acquire in `Page::generation`.
         page.generation.store(generation, Release);
@@ -198,13 +181,16 @@ impl<M: Default> Heap<M> {
         bytes <= page.remaining()
     }
 
-    /// Ends allocation from a page. If more than an eighth is unused, that goes back to the system.
+    /// Ends allocation from a page. If more than an eighth is unused, that goes back to the budget.
     pub fn seal(&self, open: OpenPage) -> PageId {
         let page = self.page(open.id);
         page.filled.store(open.filled as u32, Relaxed);
         let (bytes, needed) = (page.bytes(), self.whole_units(open.filled.max(1)));
         if bytes - open.filled > bytes / 8 && needed < bytes {
-            self.trim(open.id, needed);
+            match open.id.class() {
+                PageId::CARVED => self.cut(&mut lock(&self.free), open.id, needed),
+                _ => self.trim(open.id, needed),
+            }
             self.budget.unclaim(bytes - needed);
         }
         open.id
@@ -256,159 +242,15 @@ impl<M: Default> Heap<M> {
     pub fn pins(&self) -> &Pins {
         &self.pins
     }
-
-    /// Returns one spare page to the system, and says whether there was one.
-    pub fn release_spare(&self) -> bool {
-        self.unpark();
-        let mut free = lock(&self.free);
-        let spare =
-            free.lists.iter_mut().flatten().rev().find_map(|lists| self.pop(&mut lists.spare));
-        let Some(id) = spare else { return false };
-        free.taken += 1;
-        drop(free);
-        self.trim(id, 0);
-        self.note_settled();
-        self.shelve(&mut lock(&self.free), id);
-        true
-    }
-
-    /// Runs an allocation from the heap's budget, at the expense of spare pages if need be. It waits
-    /// for any that other threads are returning, so spare memory is never the reason that it fails.
-    fn with_spares<T>(&self, mut allocate: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
-        loop {
-            // Pairs with the release in `note_settled`.
-            let settled = self.settled.load(Acquire);
-            match allocate() {
-                Err(Error::NoRoom(_)) if self.release_spare() => {}
-                Err(Error::NoRoom(_)) if lock(&self.free).taken != settled => {
-                    std::thread::yield_now()
-                }
-                result => return result,
-            }
-        }
-    }
-
-    fn note_settled(&self) {
-        // Pairs with the acquire in `with_spares`, which then sees the memory back in the budget.
-        self.settled.fetch_add(1, Release);
-    }
-
-    /// Takes a free page of a class, and says whether it was a spare one, as is preferred.
-    fn take(&self, pool: PoolId, class: usize) -> Result<(PageId, bool), Error> {
-        let taken = self.with_spares(|| {
-            let mut free = lock(&self.free);
-            let lists = &mut free.lists[pool.index()][class];
-            if let Some(id) = self.pop(&mut lists.spare) {
-                free.taken += 1;
-                return Ok(Some((id, true)));
-            }
-            let id = match self.pop(&mut lists.vacant) {
-                None => self.take_fresh(&mut free, pool, class)?,
-                vacant => vacant,
-            };
-            Ok(id.map(|id| (id, false)))
-        })?;
-        Ok(taken.ok_or(NoRoom { bytes: self.geometry.stride_of(class) })?)
-    }
-
-    /// `None` if the class has no more address space.
-    fn take_fresh(
-        &self,
-        free: &mut Free,
-        pool: PoolId,
-        class: usize,
-    ) -> Result<Option<PageId>, Error> {
-        let region = self.pool(pool).region(class).expect("`open` mapped it");
-        let slot = free.lists[pool.index()][class].fresh as usize;
-        if slot == region.slots {
-            return Ok(None);
-        }
-        self.prepare(region, slot)?;
-
-        // Shared pages past the first few come a huge page at a time, the others as spares.
-        let (start, unit) = (slot * region.stride, HUGE_PAGE / region.stride);
-        let huge = class == 0
-            && slot > 0
-            && start.is_multiple_of(HUGE_PAGE)
-            && (2..=region.slots - slot).contains(&unit)
-            && self.page_bytes() == region.stride
-            && (slot..slot + unit).all(|slot| self.prepare(region, slot).is_ok())
-            && self.budget.commit(HUGE_PAGE).is_ok();
-        if huge {
-            region.mapping.populate(start..start + HUGE_PAGE);
-            for spare in (slot..slot + unit).rev() {
-                let id = PageId::new(pool, class, spare);
-                self.page(id).resident.store(region.stride as u32, Relaxed);
-                if spare != slot {
-                    self.shelve(free, id);
-                }
-            }
-        }
-        free.lists[pool.index()][class].fresh += if huge { unit as u32 } else { 1 };
-        Ok(Some(PageId::new(pool, class, slot)))
-    }
-
-    fn map_region(&self, pool: PoolId, class: usize) -> Result<(), Error> {
-        let (pool, _only_mapper) = (self.pool(pool), lock(&self.free));
-        if pool.region(class).is_none() {
-            let region = Region::reserve(&self.geometry, class, pool.node)?;
-            self.charge_bookkeeping(region.overhead())?;
-            pool.extents[class].get_or_init(|| Box::new(region));
-        }
-        Ok(())
-    }
-
-    fn prepare(&self, region: &Region<M>, slot: usize) -> Result<(), NoRoom> {
-        self.charge_bookkeeping(region.cost_to_prepare(slot))?;
-        region.prepare(slot);
-        Ok(())
-    }
-
-    fn charge_bookkeeping(&self, bytes: usize) -> Result<(), NoRoom> {
-        self.budget.claim(bytes, Priority::Reclaiming)?;
-        self.budget.commit(bytes).inspect_err(|_| self.budget.unclaim(bytes))?;
-        self.bookkeeping.fetch_add(bytes, Relaxed);
-        Ok(())
-    }
-
-    /// Makes more of a page resident.
-    fn lengthen(&self, id: PageId, bytes: usize) -> Result<(), Error> {
-        let before = self.page(id).bytes();
-        self.with_spares(|| Ok(self.budget.commit(bytes - before)?))?;
-        let (region, start) = self.address_of(id);
-        region.mapping.populate(start + before..start + bytes);
-        self.page(id).resident.store(bytes as u32, Relaxed);
-        Ok(())
-    }
-
-    fn trim(&self, id: PageId, bytes: usize) {
-        let before = self.page(id).resident.swap(bytes as u32, Relaxed) as usize;
-        let (region, start) = self.address_of(id);
-        region.mapping.release(start + bytes..start + before);
-        self.budget.uncommit(before - bytes);
-    }
-
-    fn address_of(&self, id: PageId) -> (&Region<M>, usize) {
-        let region = self.pool(id.pool()).region(id.class()).expect("its pages are in use");
-        (region, id.slot() * region.stride)
-    }
-
-    fn shelve(&self, free: &mut Free, id: PageId) {
-        let (page, lists) = (self.page(id), &mut free.lists[id.pool().index()][id.class()]);
-        let top = if page.bytes() == 0 { &mut lists.vacant } else { &mut lists.spare };
-        page.next.store(std::mem::replace(top, PageId::pack(Some(id))), Relaxed);
-    }
-
-    fn pop(&self, top: &mut u32) -> Option<PageId> {
-        let id = PageId::unpack(*top)?;
-        *top = self.page(id).next.load(Relaxed);
-        Some(id)
-    }
 }
 
 impl<M> Drop for Heap<M> {
     fn drop(&mut self) {
-        let parked = &lock(&self.free).parked;
+        let Free { parked, arenas, .. } = &mut *lock(&self.free);
+        for arena in arenas {
+            let spares = std::iter::from_fn(|| arena.take_spare(usize::MAX));
+            self.budget.uncommit(spares.map(|run| run.len()).sum());
+        }
         for (index, pool) in self.pools.iter().enumerate() {
             for class in 0..PageId::CLASSES {
                 let Some(region) = pool.region(class) else { continue };

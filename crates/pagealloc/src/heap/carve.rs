@@ -1,0 +1,77 @@
+//! Extents that are carved from a pool's arena.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::Carving;
+use super::spares::Spare;
+use super::{Free, Heap};
+use crate::os::HUGE_PAGE;
+use crate::{Error, PageId, PoolId, lock};
+
+impl<M: Default> Heap<M> {
+    /// A resident extent of `bytes`, which are claimed already. `None` if the arena has no such gap.
+    pub(super) fn carve(&self, pool: PoolId, bytes: usize) -> Result<Option<PageId>, Error> {
+        let Some((id, _)) = self.take(pool, PageId::CARVED)? else { return Ok(None) };
+        let mut free = lock(&self.free);
+        let Some(mut carving) = free.arenas[pool.index()].carve(bytes) else {
+            self.shelve(&mut free, id);
+            return Ok(None);
+        };
+        let missing: usize = carving.holes.iter().map(Range::len).sum();
+        let ahead = self.commit_ahead(&mut free, pool, &mut carving, missing);
+        free.taken += 1;
+        drop(free);
+
+        if let Some(ahead) = ahead {
+            self.populate(pool, &carving);
+            lock(&self.free).arenas[pool.index()].add_spare(ahead);
+            self.note_settled();
+        } else {
+            self.note_settled();
+            if let Err(error) =
+                self.with_spares(Spare::Pages, || Ok(self.budget.commit(missing)?))
+            {
+                let mut free = lock(&self.free);
+                free.arenas[pool.index()].restore(carving);
+                self.shelve(&mut free, id);
+                return Err(error);
+            }
+            self.populate(pool, &carving);
+        }
+        self.page(id).place(carving.range.start);
+        self.page(id).resident.store(bytes as u32, Relaxed);
+        Ok(Some(id))
+    }
+
+    /// Past its first, an arena grows by whole huge pages while the budget allows. This stretches a
+    /// carving's last hole to the end of one, commits all its holes, and returns the part added.
+    fn commit_ahead(
+        &self,
+        free: &mut Free,
+        pool: PoolId,
+        Carving { range, holes }: &mut Carving,
+        missing: usize,
+    ) -> Option<Range<usize>> {
+        let ahead = range.end..range.end.next_multiple_of(HUGE_PAGE);
+        let unit = ahead.end - HUGE_PAGE;
+        let last = holes.first_mut().filter(|hole| hole.end == range.end && hole.start <= unit)?;
+        let commit = || self.budget.commit(missing + ahead.len()).is_ok();
+        (unit > 0 && free.arenas[pool.index()].take_vacant(ahead.clone(), commit)).then(|| {
+            last.end = ahead.end;
+            ahead
+        })
+    }
+
+    fn populate(&self, pool: PoolId, carving: &Carving) {
+        let mapping = &self.region(pool, PageId::CARVED).mapping;
+        carving.holes.iter().for_each(|hole| mapping.populate(hole.clone()));
+    }
+
+    /// Gives what follows the first `bytes` of a carved extent back to the arena, as spare memory.
+    pub(super) fn cut(&self, free: &mut Free, id: PageId, bytes: usize) {
+        let (start, page) = (self.page(id).start(), self.page(id));
+        let before = page.resident.swap(bytes as u32, Relaxed) as usize;
+        free.arenas[id.pool().index()].add_spare(start + bytes..start + before);
+    }
+}

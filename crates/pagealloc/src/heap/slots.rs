@@ -1,0 +1,190 @@
+//! The slots of each class: mapping them, taking and shelving them, and making them resident.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::Arena;
+use super::spares::Spare;
+use super::{Free, Heap};
+use crate::os::HUGE_PAGE;
+use crate::pool::Region;
+use crate::{Error, NoRoom, PageId, PoolId, Priority, lock};
+
+/// The free slots of one class in one pool, as stacks linked through `Page::link`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct FreeLists {
+    /// Still resident.
+    pub spare: u32,
+    /// With no memory.
+    vacant: u32,
+    /// The first slot that has never been used.
+    fresh: u32,
+}
+
+impl<M: Default> Heap<M> {
+    /// A resident page with a slot of address space to itself, for `wanted` bytes that are claimed.
+    pub(super) fn open_slot(
+        &self,
+        pool: PoolId,
+        class: usize,
+        wanted: usize,
+        priority: Priority,
+    ) -> Result<PageId, Error> {
+        let no_slot = NoRoom { bytes: self.geometry.stride_of(class) };
+        let taken = if class == PageId::CARVED { None } else { self.take(pool, class)? };
+        let (id, was_spare) = taken.ok_or(no_slot)?;
+        let page = self.page(id);
+        // Reusing a somewhat larger shared page as it is saves a system call now and faults later.
+        let as_it_is = !id.is_extent()
+            && (wanted..=4 * wanted).contains(&page.bytes())
+            && self.budget.claim(page.bytes() - wanted, priority).is_ok();
+        if !as_it_is && page.bytes() > wanted {
+            self.trim(id, wanted);
+        }
+        if was_spare {
+            self.note_settled();
+        }
+        if page.bytes() < wanted {
+            self.lengthen(id, wanted).inspect_err(|_| self.shelve(&mut lock(&self.free), id))?;
+        }
+        Ok(id)
+    }
+
+    /// Takes a free slot of a class, and says whether it was a spare one, as is preferred. `None` if
+    /// the class has no more.
+    pub(super) fn take(&self, pool: PoolId, class: usize) -> Result<Option<(PageId, bool)>, Error> {
+        self.map(pool, class)?;
+        self.with_spares(Spare::Runs, || {
+            let mut free = lock(&self.free);
+            let lists = &mut free.lists[pool.index()][class];
+            if let Some(id) = self.pop(&mut lists.spare) {
+                free.taken += 1;
+                return Ok(Some((id, true)));
+            }
+            let id = match self.pop(&mut lists.vacant) {
+                None => self.take_fresh(&mut free, pool, class)?,
+                vacant => vacant,
+            };
+            Ok(id.map(|id| (id, false)))
+        })
+    }
+
+    fn take_fresh(
+        &self,
+        free: &mut Free,
+        pool: PoolId,
+        class: usize,
+    ) -> Result<Option<PageId>, Error> {
+        let region = self.region(pool, class);
+        let slot = free.lists[pool.index()][class].fresh as usize;
+        if slot == region.slots {
+            return Ok(None);
+        }
+        self.prepare(region, class, slot)?;
+        let id = PageId::new(pool, class, slot);
+
+        // Shared pages past the first few come a huge page at a time, the others as spares.
+        let (start, unit) = (slot * region.stride, HUGE_PAGE / region.stride);
+        let huge = class == 0
+            && slot > 0
+            && start.is_multiple_of(HUGE_PAGE)
+            && (2..=region.slots - slot).contains(&unit)
+            && self.page_bytes() == region.stride
+            && (slot..slot + unit).all(|slot| self.prepare(region, class, slot).is_ok())
+            && self.budget.commit(HUGE_PAGE).is_ok();
+        if huge {
+            region.mapping.populate(start..start + HUGE_PAGE);
+            for spare in (slot..slot + unit).rev().map(|slot| PageId::new(pool, class, slot)) {
+                self.page(spare).resident.store(region.stride as u32, Relaxed);
+                if spare != id {
+                    self.shelve(free, spare);
+                }
+            }
+        }
+        free.lists[pool.index()][class].fresh += if huge { unit as u32 } else { 1 };
+        Ok(Some(id))
+    }
+
+    /// Reserves the address space of a class, unless that has been done.
+    pub(super) fn map(&self, pool: PoolId, class: usize) -> Result<(), Error> {
+        let records = self.pool(pool);
+        if records.region(class).is_some() {
+            return Ok(());
+        }
+        self.with_spares(Spare::Runs, || {
+            let mut free = lock(&self.free);
+            if records.region(class).is_none() {
+                let region = Region::reserve(&self.geometry, class, records.node)?;
+                let arena = if class == PageId::CARVED { Arena::OVERHEAD } else { 0 };
+                self.keep_books(region.overhead() + arena, || Ok(()))?;
+                records.extents[class].get_or_init(|| Box::new(region));
+                if class == PageId::CARVED {
+                    free.arenas.resize_with(self.pools.len(), Arena::default);
+                    free.arenas[pool.index()].add_vacant(0..self.geometry.span_of(class));
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn prepare(&self, region: &Region<M>, class: usize, slot: usize) -> Result<(), Error> {
+        if region.page(slot).is_some() {
+            return Ok(());
+        }
+        let lists = if class == PageId::CARVED { Arena::BYTES_AN_EXTENT } else { 0 };
+        self.keep_books(region.cost_of_chunk(lists), || region.prepare(slot))
+    }
+
+    /// Charges for bookkeeping, if it can be allocated.
+    fn keep_books(
+        &self,
+        bytes: usize,
+        allocate: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.budget.charge_as(bytes, Priority::Reclaiming)?;
+        allocate().inspect_err(|_| self.budget.refund(bytes))?;
+        self.bookkeeping.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+
+    /// Makes more of a slot resident.
+    pub(super) fn lengthen(&self, id: PageId, bytes: usize) -> Result<(), Error> {
+        let before = self.page(id).bytes();
+        self.with_spares(Spare::Runs, || Ok(self.budget.commit(bytes - before)?))?;
+        let (region, start) = self.address_of(id);
+        region.mapping.populate(start + before..start + bytes);
+        self.page(id).resident.store(bytes as u32, Relaxed);
+        Ok(())
+    }
+
+    /// Returns what follows the first `bytes` of a slot to the system.
+    pub(super) fn trim(&self, id: PageId, bytes: usize) {
+        let before = self.page(id).resident.swap(bytes as u32, Relaxed) as usize;
+        let (region, start) = self.address_of(id);
+        region.mapping.release_piece(start + bytes..start + before);
+        self.budget.uncommit(before - bytes);
+    }
+
+    pub(super) fn region(&self, pool: PoolId, class: usize) -> &Region<M> {
+        self.pool(pool).region(class).expect("it was mapped before any slot was taken")
+    }
+
+    fn address_of(&self, id: PageId) -> (&Region<M>, usize) {
+        let region = self.region(id.pool(), id.class());
+        (region, id.slot() * region.stride)
+    }
+
+    pub(super) fn shelve(&self, free: &mut Free, id: PageId) {
+        if id.class() == PageId::CARVED {
+            self.cut(free, id, 0);
+        }
+        let (page, lists) = (self.page(id), &mut free.lists[id.pool().index()][id.class()]);
+        let top = if page.bytes() == 0 { &mut lists.vacant } else { &mut lists.spare };
+        page.link.store(std::mem::replace(top, PageId::pack(Some(id))), Relaxed);
+    }
+
+    pub(super) fn pop(&self, top: &mut u32) -> Option<PageId> {
+        let id = PageId::unpack(*top)?;
+        *top = self.page(id).link.load(Relaxed);
+        Some(id)
+    }
+}

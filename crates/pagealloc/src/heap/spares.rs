@@ -1,0 +1,88 @@
+//! Returning spare memory to the system, when the budget is needed for something else.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::Heap;
+use crate::os::whole_os_pages;
+use crate::{Error, PageId, PoolId, lock};
+
+/// The most of an arena that one call of `release_spare` returns.
+const PIECE: usize = 256 << 10;
+
+/// The two kinds of spare memory. An allocation gives up the kind that it cannot use first.
+#[derive(Clone, Copy)]
+pub(super) enum Spare {
+    Pages,
+    Runs,
+}
+
+impl<M: Default> Heap<M> {
+    /// Returns a page's worth or so of spare memory to the system, and says whether there was any.
+    pub fn release_spare(&self) -> bool {
+        self.release(Spare::Runs, PIECE)
+    }
+
+    /// Runs an allocation from the heap's budget, at the expense of spare memory if need be. It waits
+    /// for any that other threads are returning, so spare memory is never the reason that it fails.
+    pub(super) fn with_spares<T>(
+        &self,
+        first: Spare,
+        mut allocate: impl FnMut() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        loop {
+            // Pairs with the release in `note_settled`.
+            let settled = self.settled.load(Acquire);
+            let result = allocate();
+            let Err(Error::NoRoom(no_room)) = result else { return result };
+            let short =
+                (self.budget.resident() + no_room.bytes).saturating_sub(self.budget.limit());
+            if !self.release(first, whole_os_pages(short.max(1))) {
+                if lock(&self.free).taken == settled {
+                    return result;
+                }
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    pub(super) fn note_settled(&self) {
+        // Pairs with the acquire in `with_spares`, which then sees the memory back in the budget.
+        self.settled.fetch_add(1, Release);
+    }
+
+    fn release(&self, first: Spare, bytes: usize) -> bool {
+        self.unpark();
+        match first {
+            Spare::Pages => self.release_page() || self.release_run(bytes),
+            Spare::Runs => self.release_run(bytes) || self.release_page(),
+        }
+    }
+
+    fn release_page(&self) -> bool {
+        let mut free = lock(&self.free);
+        let spare =
+            free.lists.iter_mut().flatten().rev().find_map(|lists| self.pop(&mut lists.spare));
+        let Some(id) = spare else { return false };
+        free.taken += 1;
+        drop(free);
+        self.trim(id, 0);
+        self.note_settled();
+        self.shelve(&mut lock(&self.free), id);
+        true
+    }
+
+    /// The run is out of its arena meanwhile, so that no extent is carved from it and then zeroed.
+    fn release_run(&self, bytes: usize) -> bool {
+        let mut free = lock(&self.free);
+        let spare = (free.arenas.iter_mut().enumerate())
+            .find_map(|(pool, arena)| Some((PoolId::new(pool), arena.take_spare(bytes)?)));
+        let Some((pool, run)) = spare else { return false };
+        free.taken += 1;
+        drop(free);
+        self.region(pool, PageId::CARVED).mapping.release_piece(run.clone());
+        self.budget.uncommit(run.len());
+        self.note_settled();
+        lock(&self.free).arenas[pool.index()].add_vacant(run);
+        true
+    }
+}
