@@ -8,6 +8,7 @@ use crate::workspace::{CARGO, Workspace};
 const AARCH64: &str = "aarch64-unknown-linux-gnu";
 const AARCH64_LINKER: &str = "aarch64-linux-gnu-gcc";
 const TARGETS: [&str; 3] = ["aarch64-apple-darwin", "x86_64-pc-windows-msvc", AARCH64];
+const WITHOUT_AVX: &[&str] = &["qemu-x86_64", "-cpu", "qemu64"];
 
 /// Test files and modules that measure or limit a process. Under emulation they would measure the
 /// emulator, which also ignores limits.
@@ -33,10 +34,8 @@ fn has_target(workspace: &Workspace, target: &str) -> Result<()> {
 pub fn cross(workspace: &Workspace) -> Result<()> {
     let cargo = workspace.toolchain("cargo").args(["check", "--all-targets", "--keep-going"]);
     let cargo = workspace.with_flags(cargo, "--deny warnings").args(workspace.library_selection());
-    Ok(cargo
-        .arg("--package=xtask")
-        .args(TARGETS.map(|target| format!("--target={target}")))
-        .run()?)
+    let targets = TARGETS.map(|target| format!("--target={target}"));
+    Ok(cargo.arg("--package=xtask").args(targets).run()?)
 }
 
 pub fn has_aarch64(workspace: &Workspace) -> Result<()> {
@@ -58,10 +57,15 @@ pub fn has_sse2(workspace: &Workspace) -> Result<()> {
 }
 
 pub fn sse2(workspace: &Workspace) -> Result<()> {
-    emulate(workspace, workspace.cargo("test"), &["qemu-x86_64", "-cpu", "qemu64"])
+    emulate(workspace, workspace.cargo("test"), WITHOUT_AVX)
 }
 
-/// Before release 8, QEMU spends memory on each page of a reservation, and the tests reserve terabytes.
+/// The part of [`sse2`] that takes seconds: the one module whose instructions depend on the processor.
+pub fn copies(workspace: &Workspace) -> Result<()> {
+    Ok(workspace.cargo("test").arg("--test=racy").arg(Workspace::runner(WITHOUT_AVX)?).run()?)
+}
+
+/// Before release 8, QEMU spends memory on each reserved page, and the tests reserve terabytes.
 fn has_emulator(workspace: &Workspace, qemu: &str) -> Result<()> {
     let banner = cmd!(workspace.shell, "{qemu} --version").read().unwrap_or_default();
     let release = banner.split([' ', '.']).nth(2).and_then(|number| number.parse::<u32>().ok());

@@ -103,6 +103,12 @@ pub const SUITES: &[Suite] = &[
         needs: &[platforms::has_sse2],
         run: platforms::sse2,
     },
+    Suite {
+        name: "copies",
+        about: "only the racy copies, on that processor",
+        needs: &[platforms::has_sse2],
+        run: platforms::copies,
+    },
 ];
 
 fn unit(workspace: &Workspace) -> Result<()> {
