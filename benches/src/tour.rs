@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use furrballs::{Cache, Policy, Update};
 use furrballs_peers::touch;
-use furrballs_peers::tour::{Stop, Ticket, Tourist, at_once, count, found};
+use furrballs_peers::tour::{Stop, Ticket, Tourist, at_once, count, each, found};
 
 pub const TICKET: Ticket = ("furrballs", |setup| {
     let capacity = crate::ours::capacity(setup, Policy::default());
@@ -38,7 +38,7 @@ impl Tourist for Ours {
             }
             Stop::TimeLeft => count(keys, |key| found(cache.time_left(key))),
             Stop::LoadPresent | Stop::LoadAbsent => {
-                count(keys, |key| found(Some(touch(&cache.get_or_insert_with(key, || value)))))
+                each(keys, |key| touch(&cache.get_or_insert_with(key, || value)))
             }
             Stop::LoadPresentAsync => count(keys, |key| {
                 let load = cache.get_or_insert_async(key, async { value });
@@ -67,7 +67,7 @@ impl Tourist for Ours {
             }
             Stop::Len => count(keys, |_| black_box(cache).len() == keys.len()),
             Stop::Stats => count(keys, |_| black_box(cache.stats()).hits > 0),
-            Stop::Maintain => count(keys, |_| found(Some(cache.maintain()))),
+            Stop::Maintain => each(keys, |_| cache.maintain()),
             Stop::Clear => {
                 cache.clear();
                 keys.len() - cache.len()

@@ -65,7 +65,22 @@ fn every_cache_runs_each_kind_of_call() {
 
 #[test]
 fn every_shape_runs() {
-    assert!(cells_run("--cells shapes --subjects furrballs,quick_cache --keys 200") >= 14);
+    assert_eq!(cells_run("--cells shapes --subjects furrballs,quick_cache --keys 200"), 8);
+}
+
+#[test]
+fn the_cells_at_the_limits_run() {
+    assert_eq!(cells_run("--cells limits,scale --subjects furrballs --keys 200"), 10);
+}
+
+#[test]
+fn every_call_has_its_effect_and_a_time() {
+    let output =
+        run(tempdir().unwrap().path(), "bench calls --keys 100 --value-size 100000 --rounds 1");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let table = String::from_utf8(output.stdout).unwrap();
+    let ours = table.lines().filter_map(|line| line.split('|').nth(2)?.trim().parse::<f64>().ok());
+    assert_eq!(ours.count(), 29, "{table}");
 }
 
 #[test]

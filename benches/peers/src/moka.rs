@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 
 use crate::driver::block_on;
 use crate::shape::{Bytes, for_shape};
-use crate::tour::{Stop, Ticket, Tourist, count, found};
+use crate::tour::{Stop, Ticket, Tourist, count, each, found};
 use crate::{Call, Driver, Room, Setup, Shape, Subject, boxed, touch};
 
 pub(crate) const TICKET: Ticket = ("moka", |setup| Box::new(Moka::<Bytes>::new(setup)));
@@ -82,7 +82,7 @@ impl<S: Shape> Subject for Moka<S> {
 impl Tourist for Moka<Bytes> {
     fn visit(&self, stop: Stop, keys: &[&[u8]], value: &[u8]) -> Option<usize> {
         let cache = &self.0;
-        let write_all = || count(keys, |key| found(Some(self.write(key, value))));
+        let write_all = || each(keys, |key| self.write(key, value));
         // Its own call only marks the entries, and leaves the work to later ones.
         let clear = || {
             cache.invalidate_all();
@@ -92,9 +92,19 @@ impl Tourist for Moka<Bytes> {
         Some(match stop {
             Stop::InsertNew | Stop::Overwrite | Stop::Lengthen => write_all(),
             // These need another builder, which would slow the other calls.
-            Stop::InsertWithTtl => return Some(write_all()).and(None),
-            Stop::RetainNone => return Some(clear()).and(None),
-            Stop::RetainAll | Stop::LoadPresentAsync => return Some(self.settle()).and(None),
+            Stop::InsertWithTtl => {
+                write_all();
+                return None;
+            }
+            Stop::RetainNone => {
+                clear();
+                return None;
+            }
+            // It is brought up to date, since its count lags.
+            Stop::RetainAll | Stop::LoadPresentAsync => {
+                self.settle();
+                return None;
+            }
             Stop::TimeLeft | Stop::Stats | Stop::Shrink => return None,
             Stop::Borrow | Stop::Get | Stop::GetMany | Stop::GetAbsent => {
                 count(keys, |key| found(self.read(key)) != (stop == Stop::GetAbsent))
@@ -102,9 +112,7 @@ impl Tourist for Moka<Bytes> {
             Stop::Contains | Stop::ContainsAbsent => {
                 count(keys, |key| self.contains(key) == (stop == Stop::Contains))
             }
-            Stop::LoadPresent | Stop::LoadAbsent => {
-                count(keys, |key| found(Some(self.load(key, || value))))
-            }
+            Stop::LoadPresent | Stop::LoadAbsent => each(keys, |key| self.load(key, || value)),
             Stop::OfferPresent | Stop::OfferAbsent => count(keys, |key| {
                 let entry = cache.entry(Bytes::key(key)).or_insert_with(|| Bytes::value(value));
                 entry.is_fresh() == (stop == Stop::OfferAbsent)
@@ -121,7 +129,7 @@ impl Tourist for Moka<Bytes> {
             }
             Stop::Iterate => cache.iter().filter(|(_, value)| found(Some(touch(value)))).count(),
             Stop::Len => count(keys, |_| black_box(cache).entry_count() == keys.len() as u64),
-            Stop::Maintain => count(keys, |_| found(Some(self.settle()))),
+            Stop::Maintain => each(keys, |_| self.settle()),
             Stop::Clear => clear(),
         })
     }

@@ -12,7 +12,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 
 use crate::setup::Weigher;
 use crate::shape::{Bytes, for_shape};
-use crate::tour::{Stop, Ticket, Tourist, at_once, count, found};
+use crate::tour::{Stop, Ticket, Tourist, at_once, count, each, found};
 use crate::{Driver, Setup, Shape, Subject, touch};
 
 pub(crate) const TICKET: Ticket =
@@ -97,10 +97,13 @@ impl<S: Shape> Subject for QuickCache<S> {
 impl Tourist for QuickCache<Bytes> {
     fn visit(&self, stop: Stop, keys: &[&[u8]], value: &[u8]) -> Option<usize> {
         let cache = &self.0;
-        let write_all = || count(keys, |key| found(Some(self.write(key, value))));
+        let write_all = || each(keys, |key| self.write(key, value));
         Some(match stop {
             Stop::InsertNew | Stop::Overwrite | Stop::Lengthen => write_all(),
-            Stop::InsertWithTtl => return Some(write_all()).and(None),
+            Stop::InsertWithTtl => {
+                write_all();
+                return None;
+            }
             Stop::TimeLeft | Stop::Stats | Stop::Maintain => return None,
             Stop::Borrow | Stop::Get | Stop::GetMany | Stop::GetAbsent => {
                 count(keys, |key| found(self.read(key)) != (stop == Stop::GetAbsent))
@@ -109,7 +112,7 @@ impl Tourist for QuickCache<Bytes> {
                 count(keys, |key| self.contains(key) == (stop == Stop::Contains))
             }
             Stop::LoadPresent | Stop::LoadAbsent | Stop::OfferPresent | Stop::OfferAbsent => {
-                count(keys, |key| found(Some(self.load(key, || value))))
+                each(keys, |key| self.load(key, || value))
             }
             Stop::LoadPresentAsync => {
                 count(keys, |key| found(at_once(self.load_async(key, || value))))

@@ -13,6 +13,8 @@ const LONGEST_KEY: usize = 255;
 const SEGMENTS: usize = 256;
 const FEWEST_SEGMENTS: usize = 8;
 const USUAL_SEGMENT: usize = 1 << 20;
+/// Its offsets have 20 bits, in units of eight bytes.
+const LARGEST_SEGMENT: usize = 8 << 20;
 
 pub(crate) fn build(setup: &Setup) -> Option<Box<dyn Driver>> {
     if setup.types != Types::Bytes || setup.loads() || setup.key_bytes > LONGEST_KEY {
@@ -34,7 +36,7 @@ pub(crate) fn build(setup: &Setup) -> Option<Box<dyn Driver>> {
     let largest = item(setup.largest_value).min(heap / FEWEST_SEGMENTS / 2);
     let segment =
         (heap / SEGMENTS).min(USUAL_SEGMENT).max(largest).max(usual).next_multiple_of(usual);
-    if heap / segment < FEWEST_SEGMENTS {
+    if heap / segment < FEWEST_SEGMENTS || segment > LARGEST_SEGMENT {
         return None;
     }
     // Dropping the oldest segment is its fastest policy; merging, Pelikan's default, hits more.

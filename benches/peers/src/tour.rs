@@ -113,6 +113,11 @@ pub fn count(keys: &[&[u8]], mut call: impl FnMut(&[u8]) -> bool) -> usize {
     keys.iter().filter(|key| call(key)).count()
 }
 
+/// As [`count`], for a call whose effect a later stop checks.
+pub fn each<T>(keys: &[&[u8]], mut call: impl FnMut(&[u8]) -> T) -> usize {
+    count(keys, |key| found(Some(call(key))))
+}
+
 /// Says whether there was a result, which the optimiser must then produce.
 #[inline(always)]
 pub fn found<T>(result: Option<T>) -> bool {

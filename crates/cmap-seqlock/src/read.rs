@@ -18,7 +18,17 @@ struct Window<'a> {
     current_geometry: &'a AtomicU64,
 }
 
-impl Window<'_> {
+impl<'a> Window<'a> {
+    #[inline(always)]
+    fn search(self, tag: Tag, is_key: &mut impl FnMut(Location) -> bool) -> Option<Candidate<'a>> {
+        let mut slots = self.bucket.matching(tag);
+        loop {
+            let candidate = Candidate::new(self, slots.next()?);
+            if is_key(candidate.location) {
+                return Some(candidate);
+            }
+        }
+    }
     /// The geometry is checked too, because a table's memory is reused and its sequences restart.
     #[inline]
     fn is_open(&self) -> bool {
@@ -124,20 +134,19 @@ impl<S: Summary> Index<S> {
         mut is_key: impl FnMut(Location) -> bool,
     ) -> Option<Candidate<'a>> {
         let (tag, backoff) = (Tag::of(hash), Backoff::new());
-        let mut search = |window: Window<'a>| {
-            (window.bucket.matching(tag).map(|slot| Candidate::new(window, slot)))
-                .find(|candidate| is_key(candidate.location))
-        };
+
         loop {
             let route = self.route(hash);
             let home = self.window(route.table.bucket(route.home), route.geometry);
             if home.control.is_ready() {
-                let mut found = search(home);
+                let mut found = home.search(tag, &mut is_key);
                 if found.is_none() && home.control.may_have_displaced(tag) {
                     // A locked bucket is searched too: our key cannot change in it unless the home
                     // does, and a match there is retried.
-                    found = (route.table.after(route.home, home.control.reach()))
-                        .find_map(|bucket| search(self.window(bucket, route.geometry)));
+                    found =
+                        (route.table.after(route.home, home.control.reach())).find_map(|bucket| {
+                            self.window(bucket, route.geometry).search(tag, &mut is_key)
+                        });
                 }
                 match found {
                     Some(candidate) if candidate.window.control.is_ready() => return found,

@@ -77,10 +77,13 @@ pub(super) fn all() -> Vec<Cell> {
     let churned = Workload { keys: 4_000_000, room: Some(1_000_000), skew: 0.0, ..writing(0.2) };
     let mixed = |mix| Workload { mix, ..read_only() };
 
+    let up_to_8m = || [vec![0], doubling(3..=23)].concat();
+
     let headline = group(HEADLINE, &[2, 1]);
     let bounds = group("bounds", &[2]);
     let service = group("service", &[2]);
     let shapes = group("shapes", &[2, 1]);
+    let limits = group("limits", &[2, 1]);
     let scale = |name, workload| group("scale", &[2])(name, workload).against("quick_cache");
     vec![
         headline("read-only", read_only()),
@@ -117,10 +120,10 @@ pub(super) fn all() -> Vec<Cell> {
             Workload { value_sizes: doubling(5..=8), sizes_vary: true, ..writing(0.5) },
         ),
         shapes("64-threads", read_mostly()).on(&[64]),
-        shapes("64k-cache", Workload { keys: 5_000, room: Some(500), ..cache_aside() }),
-        shapes("tiny-entries", Workload { key_bytes: 4, ..sized(1_000_000, vec![0]) }),
-        shapes("long-keys", Workload { key_bytes: 500, ..sized(100_000, vec![64]) }),
-        shapes(
+        limits("64k-cache", Workload { keys: 5_000, room: Some(500), ..cache_aside() }),
+        limits("tiny-entries", Workload { key_bytes: 4, ..sized(1_000_000, vec![0]) }),
+        limits("long-keys", Workload { key_bytes: 500, ..sized(100_000, vec![64]) }),
+        limits(
             "mixed-churn",
             Workload {
                 value_sizes: doubling(3..=14),
@@ -129,17 +132,12 @@ pub(super) fn all() -> Vec<Cell> {
                 ..cache_aside()
             },
         ),
-        shapes("up-to-8m", sized(1_000, [vec![0], doubling(3..=23)].concat())),
-        shapes(
+        limits("up-to-8m", sized(1_000, up_to_8m())),
+        limits(
             "up-to-8m-churn",
-            Workload {
-                value_sizes: [vec![0], doubling(3..=23)].concat(),
-                keys: 10_000,
-                room: Some(1_000),
-                ..cache_aside()
-            },
+            Workload { value_sizes: up_to_8m(), keys: 10_000, room: Some(1_000), ..cache_aside() },
         ),
-        shapes("small-pages", Workload { huge_pages: false, ..read_mostly() }),
+        limits("small-pages", Workload { huge_pages: false, ..read_mostly() }),
         scale("1m", Workload { skew: 0.0, ..read_mostly() }),
         scale("10m", Workload { keys: 10_000_000, skew: 0.0, ..read_mostly() }),
         scale("50m", Workload { keys: 50_000_000, skew: 0.0, ..read_mostly() }),

@@ -66,10 +66,14 @@ impl Engine {
     pub(super) fn find_in(&self, owner: Owner, key: &Key) -> Option<Sighting<'_>> {
         let pool = self.pool(owner);
         let mut entry = Stored::at(&[]);
-        let candidate = self.store(owner).index.find(key.hash, |location| {
-            entry = Stored::at(pool.words(location));
-            entry.has_key(key)
-        })?;
+        let candidate = self.store(owner).index.find(
+            key.hash,
+            #[inline(always)]
+            |location| {
+                entry = Stored::at(pool.words(location));
+                entry.has_key(key)
+            },
+        )?;
         Some(Sighting {
             owner,
             location: candidate.location(),

@@ -15,8 +15,11 @@ use crate::Value;
 
 /// The keys of `get_many` whose loads are in flight together.
 const BATCH: usize = 32;
+/// The entries of an index this small are in the processor's cache already.
+const CACHED_HOMES: usize = 512;
 
-/// Why the quickest read has nothing to show.
+/// Why the quickest read has nothing to show. As a byte it would split the words of a `Value`.
+#[repr(usize)]
 enum NotTaken {
     Absent,
     Lent,
@@ -268,30 +271,38 @@ impl Engine {
         keys: &[K],
         mut read: impl FnMut(usize, &[u8]),
     ) {
+        let is_large = home.index.homes() > CACHED_HOMES || self.numa.is_some();
         for (batch, keys) in keys.chunks(BATCH).enumerate() {
-            for (position, &key) in
-                self.prefetch(home, space, keys)[..keys.len()].iter().enumerate()
-            {
+            let hashed = self.hash_all(space, keys);
+            let hashed = &hashed[..keys.len()];
+            if is_large {
+                self.prefetch_hashed(home, hashed);
+            }
+            for (position, &key) in hashed.iter().enumerate() {
                 self.get(home, key, |bytes| read(batch * BATCH + position, bytes));
             }
         }
     }
 
-    /// Hashes up to `BATCH` keys, and starts to load their buckets and then their entries.
+    /// Starts to load what reads of the first `BATCH` keys will need.
+    pub fn prefetch(&self, home: &Store, space: Space, keys: &[&[u8]]) {
+        self.prefetch_hashed(home, &self.hash_all(space, keys)[..keys.len().min(BATCH)]);
+    }
+
     #[inline(always)]
-    pub fn prefetch<'k, K: AsRef<[u8]>>(
-        &self,
-        home: &Store,
-        space: Space,
-        keys: &'k [K],
-    ) -> [Key<'k>; BATCH] {
-        let Store { index, pool, .. } = home;
+    fn hash_all<'k>(&self, space: Space, keys: &'k [impl AsRef<[u8]>]) -> [Key<'k>; BATCH] {
         let mut hashed = [Key { bytes: &[], hash: 0, space }; BATCH];
         for (hashed, key) in hashed.iter_mut().zip(keys) {
             *hashed = self.hasher.key(key.as_ref(), space);
-            index.prefetch(hashed.hash);
         }
-        for key in hashed.iter().take(keys.len()) {
+        hashed
+    }
+
+    /// The buckets first, and then the entries.
+    fn prefetch_hashed(&self, home: &Store, keys: &[Key]) {
+        let Store { index, pool, .. } = home;
+        keys.iter().for_each(|key| index.prefetch(key.hash));
+        for key in keys {
             match index.glance(key.hash) {
                 Glance::Maybe(candidate) => {
                     // Two lines, since a small entry usually straddles one boundary.
@@ -301,7 +312,6 @@ impl Engine {
                 _ => self.prefetch_elsewhere(home.owner, key.hash),
             }
         }
-        hashed
     }
 }
 

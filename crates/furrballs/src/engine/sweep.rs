@@ -171,6 +171,8 @@ impl Engine {
                 (skips, end) = (skips - 1, job.filled.min(end + (offset - at)));
             }
         }
+        // If they are not alike, at least the next header can load while these are settled.
+        page.get(offset / WORD).into_iter().for_each(racy::prefetch_for_write);
         (job.offset, job.found_len) = (offset, found);
     }
 
