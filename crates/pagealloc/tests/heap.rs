@@ -163,12 +163,22 @@ fn the_memory_of_freed_extents_serves_any_other_size() {
     assert_eq!(heap.budget().resident(), resident);
 }
 
+#[test]
+fn a_large_extent_takes_the_spare_that_is_nearest_its_size() {
+    let heap = heap(32 * MIB);
+    let records = [5, 6, 7].map(|size| Record::alone(&heap, size * MIB, 1).unwrap());
+    records.iter().for_each(|record| heap.free(record.page));
+    for (size, record) in [(6, records[1]), (5, records[0]), (7, records[2])] {
+        assert_eq!(Record::alone(&heap, size * MIB, 2).unwrap().page, record.page);
+    }
+}
+
 /// Each round leaves three stubs, with gaps between them that are just too short for the next.
 #[test]
 fn extents_that_are_left_all_over_the_address_space_keep_out_no_other() {
     let (heap, mut kept) = (heap(8 * MIB), Vec::new());
-    for _ in 0..11 {
-        let pages = [(); 3].map(|()| heap.open(POOL, 2 * MIB, Priority::Ordinary).unwrap());
+    for _ in 0..14 {
+        let pages = [(); 3].map(|()| heap.open(POOL, 1536 * KIB, Priority::Ordinary).unwrap());
         for mut page in pages {
             kept.push(Record::write(&heap, &mut page, WORD, 1 + kept.len() as u64).unwrap());
             heap.seal(page);

@@ -71,7 +71,7 @@ pub struct Carving {
     pub holes: Vec<Range<usize>>,
 }
 
-/// Extents of every size lie side by side here, so that the memory of freed ones can serve any other
+/// Extents of many sizes lie side by side here, so that the memory of freed ones can serve any other
 /// without a trip through the system, which costs several times as much as writing it.
 #[derive(Debug, Default)]
 pub struct Arena {

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::Carving;
-use super::spares::Spare;
 use super::{Free, Heap};
 use crate::os::HUGE_PAGE;
 use crate::{Error, PageId, PoolId, lock};
@@ -12,7 +11,7 @@ use crate::{Error, PageId, PoolId, lock};
 impl<M: Default> Heap<M> {
     /// A resident extent of `bytes`, which are claimed already. `None` if the arena has no such gap.
     pub(super) fn carve(&self, pool: PoolId, bytes: usize) -> Result<Option<PageId>, Error> {
-        let Some((id, _)) = self.take(pool, PageId::CARVED)? else { return Ok(None) };
+        let Some((id, _)) = self.take(pool, PageId::CARVED, 0)? else { return Ok(None) };
         let mut free = lock(&self.free);
         let Some(mut carving) = free.arenas[pool.index()].carve(bytes) else {
             self.shelve(&mut free, id);
@@ -29,9 +28,7 @@ impl<M: Default> Heap<M> {
             self.note_settled();
         } else {
             self.note_settled();
-            if let Err(error) =
-                self.with_spares(Spare::Pages, || Ok(self.budget.commit(missing)?))
-            {
+            if let Err(error) = self.with_spares(|| Ok(self.budget.commit(missing)?)) {
                 let mut free = lock(&self.free);
                 free.arenas[pool.index()].restore(carving);
                 self.shelve(&mut free, id);

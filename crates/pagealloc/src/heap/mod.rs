@@ -14,7 +14,7 @@ use topology::NodeId;
 use self::arena::Arena;
 use self::slots::FreeLists;
 use crate::geometry::{self, Geometry, MAX_LIMIT, MAX_RECORD};
-use crate::os::whole_os_pages;
+use crate::os::{HUGE_PAGE, whole_os_pages};
 use crate::pool::Region;
 use crate::{
     Budget, Error, Generation, Location, OpenPage, Page, PageId, Pin, Pins, Pool, PoolId, Priority,
@@ -36,10 +36,10 @@ struct Free {
 /// Pages on one or more nodes, drawn from one budget. `M` is the user's notes on each page.
 ///
 /// Records of up to [`max_shared`](Self::max_shared) bytes share pages, whose size follows the
-/// budget. A larger one gets an *extent*: a page of its own, charged by the OS page. Extents are
-/// carved from one arena, where freed memory stays resident until the budget is needed elsewhere.
-/// One that finds no gap there gets a slot in the address space of its size class, so fragmentation
-/// never refuses what the budget allows.
+/// budget. A larger one gets an *extent*: a page of its own, charged by the OS page. Those under 2 MiB
+/// are carved from one arena. A larger one, or one that finds no gap there, gets a slot in the address
+/// space of its size class, so fragmentation never refuses what the budget allows. Freed memory stays
+/// resident until the budget is needed elsewhere.
 #[derive(Debug)]
 pub struct Heap<M> {
     pools: Box<[Arc<Pool<M>>]>,
@@ -142,10 +142,12 @@ impl<M: Default> Heap<M> {
         within(bytes, MAX_RECORD, "bytes in a record")?;
         self.unpark();
         let (wanted, class) = (self.cost_of_opening(bytes), self.geometry.class_of(bytes));
+        // Huge pages make the system's work cheap, but only in a slot are they aligned and stay whole.
+        let is_carved = class != 0 && wanted < HUGE_PAGE;
         // Mapped first, so that the caller frees nothing for a page that the system will refuse.
-        self.map(pool, class.min(PageId::CARVED))?;
+        self.map(pool, if is_carved { PageId::CARVED } else { class })?;
         self.budget.claim(wanted, priority)?;
-        let carved = if class == 0 { Ok(None) } else { self.carve(pool, wanted) };
+        let carved = if is_carved { self.carve(pool, wanted) } else { Ok(None) };
         let id = carved
             .and_then(|id| id.map_or_else(|| self.open_slot(pool, class, wanted, priority), Ok))
             .inspect_err(|_| self.budget.unclaim(wanted))?;

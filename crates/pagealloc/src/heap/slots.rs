@@ -3,11 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::Arena;
-use super::spares::Spare;
 use super::{Free, Heap};
 use crate::os::HUGE_PAGE;
 use crate::pool::Region;
 use crate::{Error, NoRoom, PageId, PoolId, Priority, lock};
+
+/// How many spare slots an extent looks at for one of about its size.
+const CHOICE: usize = 8;
 
 /// The free slots of one class in one pool, as stacks linked through `Page::link`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,12 +32,12 @@ impl<M: Default> Heap<M> {
         priority: Priority,
     ) -> Result<PageId, Error> {
         let no_slot = NoRoom { bytes: self.geometry.stride_of(class) };
-        let taken = if class == PageId::CARVED { None } else { self.take(pool, class)? };
+        let taken = if class == PageId::CARVED { None } else { self.take(pool, class, wanted)? };
         let (id, was_spare) = taken.ok_or(no_slot)?;
         let page = self.page(id);
-        // Reusing a somewhat larger shared page as it is saves a system call now and faults later.
-        let as_it_is = !id.is_extent()
-            && (wanted..=4 * wanted).contains(&page.bytes())
+        // Reusing a somewhat larger page as it is saves a system call now and faults later.
+        let tolerated = if id.is_extent() { wanted + wanted / 16 } else { 4 * wanted };
+        let as_it_is = (wanted..=tolerated).contains(&page.bytes())
             && self.budget.claim(page.bytes() - wanted, priority).is_ok();
         if !as_it_is && page.bytes() > wanted {
             self.trim(id, wanted);
@@ -49,14 +51,20 @@ impl<M: Default> Heap<M> {
         Ok(id)
     }
 
-    /// Takes a free slot of a class, and says whether it was a spare one, as is preferred. `None` if
-    /// the class has no more.
-    pub(super) fn take(&self, pool: PoolId, class: usize) -> Result<Option<(PageId, bool)>, Error> {
+    /// Takes a free slot of a class for `bytes`, and says whether it was a spare one, as is preferred.
+    /// `None` if the class has no more.
+    pub(super) fn take(
+        &self,
+        pool: PoolId,
+        class: usize,
+        bytes: usize,
+    ) -> Result<Option<(PageId, bool)>, Error> {
         self.map(pool, class)?;
-        self.with_spares(Spare::Runs, || {
+        self.with_spares(|| {
             let mut free = lock(&self.free);
             let lists = &mut free.lists[pool.index()][class];
-            if let Some(id) = self.pop(&mut lists.spare) {
+            let choice = if class == 0 { 1 } else { CHOICE };
+            if let Some(id) = self.pop_nearest(&mut lists.spare, choice, bytes) {
                 free.taken += 1;
                 return Ok(Some((id, true)));
             }
@@ -110,7 +118,7 @@ impl<M: Default> Heap<M> {
         if records.region(class).is_some() {
             return Ok(());
         }
-        self.with_spares(Spare::Runs, || {
+        self.with_spares(|| {
             let mut free = lock(&self.free);
             if records.region(class).is_none() {
                 let region = Region::reserve(&self.geometry, class, records.node)?;
@@ -149,7 +157,7 @@ impl<M: Default> Heap<M> {
     /// Makes more of a slot resident.
     pub(super) fn lengthen(&self, id: PageId, bytes: usize) -> Result<(), Error> {
         let before = self.page(id).bytes();
-        self.with_spares(Spare::Runs, || Ok(self.budget.commit(bytes - before)?))?;
+        self.with_spares(|| Ok(self.budget.commit(bytes - before)?))?;
         let (region, start) = self.address_of(id);
         region.mapping.populate(start + before..start + bytes);
         self.page(id).resident.store(bytes as u32, Relaxed);
@@ -160,7 +168,12 @@ impl<M: Default> Heap<M> {
     pub(super) fn trim(&self, id: PageId, bytes: usize) {
         let before = self.page(id).resident.swap(bytes as u32, Relaxed) as usize;
         let (region, start) = self.address_of(id);
-        region.mapping.release_piece(start + bytes..start + before);
+        if bytes == 0 || id.is_extent() {
+            region.mapping.release_piece(start + bytes..start + before);
+        } else {
+            // A split would also drop the neighbours that are resident but not yet written.
+            region.mapping.release(start + bytes..start + before);
+        }
         self.budget.uncommit(before - bytes);
     }
 
@@ -177,9 +190,26 @@ impl<M: Default> Heap<M> {
         if id.class() == PageId::CARVED {
             self.cut(free, id, 0);
         }
-        let (page, lists) = (self.page(id), &mut free.lists[id.pool().index()][id.class()]);
-        let top = if page.bytes() == 0 { &mut lists.vacant } else { &mut lists.spare };
-        page.link.store(std::mem::replace(top, PageId::pack(Some(id))), Relaxed);
+        let lists = &mut free.lists[id.pool().index()][id.class()];
+        self.push(
+            if self.page(id).bytes() == 0 { &mut lists.vacant } else { &mut lists.spare },
+            id,
+        );
+    }
+
+    fn push(&self, top: &mut u32, id: PageId) {
+        self.page(id).link.store(std::mem::replace(top, PageId::pack(Some(id))), Relaxed);
+    }
+
+    /// Pops whichever of the first `choice` pages is nearest to `bytes`.
+    fn pop_nearest(&self, top: &mut u32, choice: usize, bytes: usize) -> Option<PageId> {
+        let mut popped: [_; CHOICE] =
+            std::array::from_fn(|index| if index < choice { self.pop(top) } else { None });
+        let distance = |id: &PageId| self.page(*id).bytes().abs_diff(bytes);
+        let nearest = popped.iter_mut().min_by_key(|id| id.as_ref().map_or(usize::MAX, distance));
+        let nearest = nearest.and_then(Option::take);
+        popped.into_iter().rev().flatten().for_each(|id| self.push(top, id));
+        nearest
     }
 
     pub(super) fn pop(&self, top: &mut u32) -> Option<PageId> {

@@ -9,24 +9,16 @@ use crate::{Error, PageId, PoolId, lock};
 /// The most of an arena that one call of `release_spare` returns.
 const PIECE: usize = 256 << 10;
 
-/// The two kinds of spare memory. An allocation gives up the kind that it cannot use first.
-#[derive(Clone, Copy)]
-pub(super) enum Spare {
-    Pages,
-    Runs,
-}
-
 impl<M: Default> Heap<M> {
     /// Returns a page's worth or so of spare memory to the system, and says whether there was any.
     pub fn release_spare(&self) -> bool {
-        self.release(Spare::Runs, PIECE)
+        self.release(PIECE)
     }
 
     /// Runs an allocation from the heap's budget, at the expense of spare memory if need be. It waits
     /// for any that other threads are returning, so spare memory is never the reason that it fails.
     pub(super) fn with_spares<T>(
         &self,
-        first: Spare,
         mut allocate: impl FnMut() -> Result<T, Error>,
     ) -> Result<T, Error> {
         loop {
@@ -36,7 +28,7 @@ impl<M: Default> Heap<M> {
             let Err(Error::NoRoom(no_room)) = result else { return result };
             let short =
                 (self.budget.resident() + no_room.bytes).saturating_sub(self.budget.limit());
-            if !self.release(first, whole_os_pages(short.max(1))) {
+            if !self.release(whole_os_pages(short.max(1))) {
                 if lock(&self.free).taken == settled {
                     return result;
                 }
@@ -50,12 +42,10 @@ impl<M: Default> Heap<M> {
         self.settled.fetch_add(1, Release);
     }
 
-    fn release(&self, first: Spare, bytes: usize) -> bool {
+    /// Runs go first, since they can be returned to the byte.
+    fn release(&self, bytes: usize) -> bool {
         self.unpark();
-        match first {
-            Spare::Pages => self.release_page() || self.release_run(bytes),
-            Spare::Runs => self.release_run(bytes) || self.release_page(),
-        }
+        self.release_run(bytes) || self.release_page()
     }
 
     fn release_page(&self) -> bool {
