@@ -50,6 +50,18 @@ fn stores_and_copies_write_their_words_and_no_others() {
 }
 
 #[test]
+fn very_long_stores_do_the_same() {
+    let mut bytes = vec![0; (256 << 10) + 130];
+    fastrand::Rng::with_seed(2).fill(&mut bytes);
+    for start in 0..8 {
+        let bytes = &bytes[start * 19..];
+        let words = words(start + racy::words_for(bytes.len()) + 2);
+        racy::store(&words[start..], bytes);
+        assert_holds(&words, bytes, start);
+    }
+}
+
+#[test]
 fn loads_return_what_was_stored() {
     for_every_shape(|bytes, start| {
         let words = words(start + racy::words_for(bytes.len()));

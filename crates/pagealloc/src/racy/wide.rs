@@ -9,6 +9,15 @@ use std::sync::atomic::AtomicU64;
 
 /// The bytes of one step: two vectors.
 const STEP: usize = 64;
+/// A move this long would displace much of a core's cache, and first read every line that it replaces.
+const STREAMED: usize = 256 << 10;
+
+/// When the bytes that are moved will be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Soon,
+    Later,
+}
 
 /// Moves `len` bytes, unless they are too few or the processor lacks the vectors. This and [`equals`]
 /// are cold so that the callers of short moves keep their registers.
@@ -19,9 +28,9 @@ const STEP: usize = 64;
 /// atomically.
 #[cold]
 #[inline(never)]
-pub unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) -> bool {
+pub unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize, need: Need) -> bool {
     // SAFETY: `suits` and the caller vouch for it.
-    suits(len).then(|| unsafe { move_steps(from, to, len) }).is_some()
+    suits(len).then(|| unsafe { move_steps(from, to, len, need) }).is_some()
 }
 
 /// Whether `words` start with `bytes`, unless they are too few or the processor lacks the vectors.
@@ -62,7 +71,7 @@ unsafe fn load(from: *const u8, at: usize) -> [__m256; 2] {
 /// `len` [`suits`]. `from` is readable and `to` writable for that many bytes, and other threads
 /// touch either only atomically.
 #[target_feature(enable = "avx")]
-unsafe fn move_steps(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn move_steps(from: *const u8, to: *mut u8, len: usize, need: Need) {
     // SAFETY: every `at` below is at most `len - STEP`.
     let step = |at: usize| unsafe {
         let [low, high] = load(from, at);
@@ -76,6 +85,26 @@ unsafe fn move_steps(from: *const u8, to: *mut u8, len: usize) {
     step(0);
     // The steps overlap at both ends, so that those between store whole cache lines.
     let mut at = STEP - to.addr() % STEP;
+    if need == Need::Later && len >= STREAMED {
+        // SAFETY: `to + at` starts a cache line, and `at` is below `len - STEP` in each turn. The
+        // stores bypass the usual ordering, which the fence restores before the block ends.
+        unsafe {
+            asm!(
+                "2:",
+                "vmovups {low}, [{from} + {at}]",
+                "vmovups {high}, [{from} + {at} + 32]",
+                "vmovntps [{to} + {at}], {low}",
+                "vmovntps [{to} + {at} + 32], {high}",
+                "add {at}, 64",
+                "cmp {at}, {end}",
+                "jb 2b",
+                "sfence",
+                from = in(reg) from, to = in(reg) to, at = inout(reg) at, end = in(reg) len - STEP,
+                low = out(ymm_reg) _, high = out(ymm_reg) _,
+                options(nostack),
+            );
+        }
+    }
     while at < len - STEP {
         step(at);
         at += STEP;

@@ -14,6 +14,7 @@ use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set1_epi
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use self::wide::Need;
 use super::{BLOCK, LONG, Target};
 use crate::WORD;
 
@@ -25,7 +26,7 @@ use crate::WORD;
 /// `from` is readable and `to` writable for that many bytes, and other threads touch either only
 /// atomically.
 #[inline(always)]
-unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize, need: Need) {
     macro_rules! move_both_ends {
         ($($line:literal),+) => {
             asm!(
@@ -56,7 +57,7 @@ unsafe fn move_bytes(from: *const u8, to: *mut u8, len: usize) {
                 "movups [{to} + {n} - 32], xmm2",
                 "movups [{to} + {n} - 16], xmm3"
             );
-        } else if len < LONG || !wide::move_bytes(from, to, len) {
+        } else if len < LONG || !wide::move_bytes(from, to, len, need) {
             let move_line = |at: usize| {
                 asm!(
                     "movups xmm0, [{from} + {n}]",
@@ -90,7 +91,7 @@ pub(super) fn load<T: Target>(from: &[AtomicU64], to: &mut [T]) {
         ([from], to) => to[0].set(from.load(Relaxed)),
         // SAFETY: both are that many words long; `from` is atomic and `to` is ours alone.
         (from, to) => unsafe {
-            move_bytes(from.as_ptr().cast(), to.as_mut_ptr().cast(), size_of_val(from))
+            move_bytes(from.as_ptr().cast(), to.as_mut_ptr().cast(), size_of_val(from), Need::Soon)
         },
     }
 }
@@ -99,7 +100,7 @@ pub(super) fn load<T: Target>(from: &[AtomicU64], to: &mut [T]) {
 pub fn store(to: &[AtomicU64], from: &[u8]) {
     assert!(from.len() >= 2 * WORD && from.len() <= size_of_val(to));
     // SAFETY: both are that many bytes long; `to` is atomic and `from` is not written.
-    unsafe { move_bytes(from.as_ptr(), to.as_ptr().cast_mut().cast(), from.len()) }
+    unsafe { move_bytes(from.as_ptr(), to.as_ptr().cast_mut().cast(), from.len(), Need::Later) }
 }
 
 #[inline(always)]
@@ -136,7 +137,12 @@ pub fn copy(from: &[AtomicU64], to: &[AtomicU64]) {
         [from] => to[0].store(from.load(Relaxed), Relaxed),
         // SAFETY: both are that many words long, and atomic.
         _ => unsafe {
-            move_bytes(from.as_ptr().cast(), to.as_ptr().cast_mut().cast(), size_of_val(to))
+            move_bytes(
+                from.as_ptr().cast(),
+                to.as_ptr().cast_mut().cast(),
+                size_of_val(to),
+                Need::Later,
+            )
         },
     }
 }
