@@ -18,8 +18,7 @@ pub trait Clock: Send + Sync + 'static {
 }
 
 /// The operating system's clocks. The first `sleep` starts one timer thread for the process.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct SystemClock;
+pub(crate) struct SystemClock;
 
 impl Clock for SystemClock {
     fn elapsed(&self) -> Duration {

@@ -56,7 +56,7 @@ mod simulation;
 mod slot;
 
 pub use bytes::Bytes;
-pub use clock::{Clock, SystemClock};
+pub use clock::Clock;
 pub use delta::{Batches, Change, Cursor, Delta, Epoch, Ownership, Pull};
 pub use embedded::{Batch, Embedded, Migration, ReshapeError};
 pub use error::{Cause, Error, Fault};

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Core, Mirror};
+use crate::clock::SystemClock;
 use crate::leaf::Context;
 use crate::payloads::Family;
 use crate::primary::DynPrimary;
-use crate::{Clock, Payloads, SystemClock};
+use crate::{Clock, Payloads};
 
 pub(super) struct Settings {
     pub routing_budget: Duration,
