@@ -180,11 +180,10 @@ fn etcd(workspace: &Workspace) -> Result<()> {
     workspace.check_feature_alone("etcd")?;
     let packages = ["--package=leafcache-etcd", "--package=furrballs-manual", "--features=etcd"];
     let cargo = || cmd!(workspace.shell, "{CARGO} test --no-fail-fast {packages...}");
-    cargo().arg("--lib").run()?;
     cargo().args(["--doc", "--", "etcd"]).run()?;
     for server in etcd_servers(workspace) {
         // The tests mostly wait, for elections and time-outs.
-        let options = ["--test=etcd", "--", "--include-ignored", "--test-threads=6"];
+        let options = ["--lib", "--test=etcd", "--", "--include-ignored", "--test-threads=6"];
         cargo().env("FURRBALLS_ETCD", server).args(options).run()?;
     }
     Ok(())

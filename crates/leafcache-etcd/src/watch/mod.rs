@@ -251,6 +251,9 @@ impl Session {
     }
 }
 
+#[cfg(all(test, unix))]
+mod guards;
+
 #[cfg(test)]
 mod tests {
     use super::*;
