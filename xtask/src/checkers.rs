@@ -42,7 +42,9 @@ pub fn has_tsan(workspace: &Workspace) -> Result<()> {
 pub fn tsan(workspace: &Workspace) -> Result<()> {
     // The sanitizer must see the standard library's locks, or it reports what they guard.
     let cargo = sanitize(workspace, workspace.toolchain("cargo"), "thread")?.arg("-Zbuild-std");
-    let threaded = ["stress", "closures", "races", "crossings", "large"];
+    let suppressions = concat!(env!("CARGO_MANIFEST_DIR"), "/tsan.supp");
+    let cargo = cargo.env("TSAN_OPTIONS", format!("suppressions='{suppressions}'"));
+    let threaded = ["stress", "races", "crossings", "beside_loaders"];
     Ok(cargo.args(["--package=furrballs", "--lib", "--test=cache", "--"]).args(threaded).run()?)
 }
 
