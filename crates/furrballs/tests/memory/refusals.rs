@@ -75,11 +75,15 @@ fn is_unallocated<T>(result: Result<T, Error>) -> bool {
 
 /// Every call that stores a value too large for the mappings that a full cache has.
 fn refuse_each_write(cache: &Cache) {
+    // Shorter where the call makes a copy, for which a sanitizer's allocator would map new memory.
     let writes: [fn(&Cache) -> bool; 4] = [
         |cache| is_unmapped(cache.insert("large", &ZEROS[..])),
         |cache| is_unmapped(cache.insert_with_ttl("large", &ZEROS[..], Duration::MAX)),
-        |cache| is_unmapped(cache.compute("large", |_| Update::Insert(&ZEROS[..]))),
-        |cache| cache.remove("large") && cache.get_or_insert_with("large", || &ZEROS[..]) == ZEROS,
+        |cache| is_unmapped(cache.compute("large", |_| Update::Insert(&ZEROS[..40 * KIB]))),
+        |cache| {
+            cache.remove("large")
+                && cache.get_or_insert_with("large", || &ZEROS[..40 * KIB]).len() == 40 * KIB
+        },
     ];
     for write in writes {
         cache.insert("large", "old").unwrap();
@@ -152,6 +156,18 @@ rusty_fork_test! {
             assert!(build(enough).is_ok());
             assert!(enough > least || nodes == 1 || least >= 256 * KIB);
         }
+    }
+
+    #[test]
+    fn an_insert_whose_page_cannot_be_accounted_for_is_an_error() {
+        let cache = settings(64 << 30, 1).build().unwrap();
+        let held = cache.stats().resident_bytes;
+        with_blocks_up_to(8 * KIB, || {
+            assert!((0..100).all(|id| is_unallocated(cache.insert(key(id), "value"))));
+        });
+        assert!(cache.is_empty() && cache.stats().resident_bytes == held);
+        cache.insert("key", "value").unwrap();
+        assert_eq!(cache.get("key").unwrap(), "value");
     }
 
     #[test]
