@@ -33,7 +33,7 @@ const STEPS_A_WORKER: usize = 12_000;
 const VISITORS: usize = 8;
 /// Counted in work rather than time, so a starved run warms up as fully as any other.
 const WARM_UP_ROUNDS: usize = 8;
-const REPORT_EVERY: Duration = Duration::from_secs(30);
+const REPORT_EVERY: Duration = Duration::from_secs(15);
 
 static STEPS: AtomicU64 = AtomicU64::new(0);
 static ROUND: AtomicUsize = AtomicUsize::new(0);
@@ -73,6 +73,7 @@ impl World {
     /// Call it between rounds.
     fn audit(&self) -> Usage {
         self.counters.audit();
+        self.mirrored.settle(WORKERS * (1 + VISITORS));
         self.subjects.iter().for_each(Subject::audit);
         let caches = self.subjects.iter().map(|it| &it.cache).chain([&self.counters.cache]);
         Usage::measure(caches.map(|cache| cache.stats().resident_bytes as usize).sum())

@@ -27,6 +27,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn measure(in_caches: usize) -> Self {
+        return_freed_memory();
         let usage = memory_stats::memory_stats().expect("the system reports resident memory");
         let resident = usage.physical_mem;
         Self { heap: HEAP.allocated(), resident, unaccounted: resident.saturating_sub(in_caches) }
@@ -44,6 +45,16 @@ impl Usage {
         let steady = self.heap <= warm.heap + HEAP_SLACK
             && self.unaccounted <= warm.unaccounted + RESIDENT_SLACK;
         assert!(steady, "memory has grown to {self} from {warm}");
+    }
+}
+
+/// Left alone, each of glibc's arenas creeps up to the most that it has ever held.
+#[allow(unsafe_code)]
+fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, locks each arena, and touches only free chunks.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

@@ -1,6 +1,6 @@
 //! A store that is written and reshaped, and its mirrors in the caches under test.
 
-use std::sync::Mutex;
+use std::sync::{Barrier, Mutex};
 use std::time::{Duration, SystemTime};
 
 use furrballs::mirror::{Embedded, Error, Slot};
@@ -49,6 +49,24 @@ impl Mirrored {
             9970..9995 => _ = answer(mirror.refresh()),
             _ => self.reshape(id),
         }
+    }
+
+    /// Brings the store and its mirrors to the same shape for each measurement of memory. A thread
+    /// that ends leaves the routes that it last used to its successor, so as many threads as have
+    /// ever run together must pass through.
+    pub fn settle(&self, threads: usize) {
+        // The store keeps its previous tree too.
+        (0..2).for_each(|_| self.store.resize(SHARDS).unwrap());
+        self.mirrors.iter().for_each(|mirror| mirror.refresh().unwrap());
+        let all_seated = Barrier::new(threads);
+        let pass_through = || {
+            self.mirrors.iter().for_each(|mirror| assert!(!mirror.exists("").unwrap()));
+            all_seated.wait();
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..threads).map(|_| scope.spawn(pass_through)).collect();
+            threads.into_iter().for_each(|thread| thread.join().unwrap());
+        });
     }
 
     fn read(&self, mirror: &Mirror, id: KeyId) {
