@@ -87,9 +87,11 @@ unsafe fn move_steps(from: *const u8, to: *mut u8, len: usize, need: Need) {
     let mut at = STEP - to.addr() % STEP;
     if need == Need::Later && len >= STREAMED {
         // SAFETY: `to + at` starts a cache line, and `at` is below `len - STEP` in each turn. The
-        // stores bypass the usual ordering, which the fence restores before the block ends.
+        // stores bypass the usual ordering, so the fences keep them after a caller's release fence,
+        // which is no instruction, and before whatever follows the block.
         unsafe {
             asm!(
+                "sfence",
                 "2:",
                 "vmovups {low}, [{from} + {at}]",
                 "vmovups {high}, [{from} + {at} + 32]",
