@@ -100,7 +100,8 @@ impl Cache {
         self.engine.get_owned(self.home_store_for(&key), key)
     }
 
-    /// Calls `read` on a key's value, without an allocation. A large value is not even copied.
+    /// Calls `read` on a key's value, without an allocation. One over 1 KiB is not even copied, unless
+    /// the values on loan would pass a sixteenth of the capacity or outnumber a few for each CPU.
     #[inline]
     pub fn get_with<R>(&self, key: impl AsRef<[u8]>, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
         let key = self.key(key.as_ref());
