@@ -154,6 +154,7 @@ fn all_features_at_once() {
         println!("the soak failed in round {} with --seed {seed}", ROUND.load(Relaxed));
         process::exit(1);
     }));
+    memory::restrain_the_allocator();
     thread::spawn(watch_for_a_hang);
     fastrand::seed(seed);
 

@@ -27,7 +27,6 @@ pub struct Usage {
 
 impl Usage {
     pub fn measure(in_caches: usize) -> Self {
-        return_freed_memory();
         let usage = memory_stats::memory_stats().expect("the system reports resident memory");
         let resident = usage.physical_mem;
         Self { heap: HEAP.allocated(), resident, unaccounted: resident.saturating_sub(in_caches) }
@@ -48,13 +47,13 @@ impl Usage {
     }
 }
 
-/// Left alone, each of glibc's arenas creeps up to the most that it has ever held.
+/// Left alone, glibc keeps eight arenas a core, and each creeps up to the most that it has held.
 #[allow(unsafe_code)]
-fn return_freed_memory() {
+pub fn restrain_the_allocator() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes no pointer, locks each arena, and touches only free chunks.
+    // SAFETY: it takes no pointer, and the soak has yet to start the threads that allocate.
     unsafe {
-        libc::malloc_trim(0);
+        libc::mallopt(libc::M_ARENA_MAX, 2);
     }
 }
 
