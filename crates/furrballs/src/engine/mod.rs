@@ -5,6 +5,7 @@
 //! under any of them, and a thread that makes room holds none.
 
 mod attempt;
+mod batch;
 mod capacity;
 mod counters;
 #[cfg(test)]
