@@ -29,7 +29,7 @@ const TABLES: [(Experiment, &str, &[Column]); 4] = [
         Experiment::Speed,
         "Speed",
         &[
-            ("mops", "Mop/s", 1),
+            ("mops", "Mop/s", 3),
             ("ratio", "× best peer", 2),
             HITS,
             P50,
@@ -171,8 +171,8 @@ pub(super) fn print_tables(contests: &[Contest]) -> io::Result<()> {
             table.row([
                 cell.name.to_owned(),
                 peer.to_owned(),
-                number(best, 1),
-                number(own, 1),
+                number(best, 3),
+                number(own, 3),
                 number(own / best, 2),
             ]);
         }

@@ -38,7 +38,8 @@ pub(super) fn measure(job: &Job, contender: &Contender) -> Result<Option<Figures
     let entries = cache.entries().unwrap_or_else(|| probe(&*cache, workload, exact)) as f64;
     let payload = workload.payload() as f64;
     figures.set("entries", entries);
-    if exact || entries * payload >= LEAST_WEIGHABLE_BYTES {
+    // With several sizes, those that are held need not have the mean of all.
+    if exact || (workload.value_sizes.len() == 1 && entries * payload >= LEAST_WEIGHABLE_BYTES) {
         figures.set("overhead_bytes", resident / entries - payload);
     }
     if job.experiment == Experiment::Speed {
