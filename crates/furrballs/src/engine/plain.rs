@@ -57,7 +57,12 @@ impl Engine {
         self.prefetch_ghost(hash);
         let mut slot = home.index.lock(hash, move |location| {
             let key = Key { bytes, hash, space };
- matches!(pool.window(location), Some(window) if Plain::whatever_votes::<TIMES>(window, &key).is_some()) || has_key(pool, location, bytes, space)
+            if let Some(window) = pool.window(location)
+                && Plain::whatever_votes::<TIMES>(window, &key).is_some()
+            {
+                return true;
+            }
+            has_key(pool, location, bytes, space)
         });
 
         if let Some(location) = slot.location() {
