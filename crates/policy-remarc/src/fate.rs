@@ -2,41 +2,34 @@
 //! turn is what a processor predicts worst.
 
 use crate::Queue;
-use crate::balance::Params;
 use crate::ghost::GhostOrigin;
-use crate::score::{MAX_LAPS, SCORES, Score, State, TOP_RANK};
+use crate::score::{MAX_LAPS, SCORES, STAMPED_SCORES, STATES, Score, State, TOP_RANK};
+use crate::tenure::FULL_LAPS;
 
-/// The laps of the main queue that a hit earns an entry of average size, by rank.
-pub(crate) const LAPS: [u8; TOP_RANK as usize + 1] = [2, 4, MAX_LAPS];
+/// The resting scores differ modulo this, so a table of their size limits needs no more places.
+pub(crate) const SIZE_LIMITS: usize = 32;
+/// No entry starts a further lap with this score. Its size limit is nobody else's, and stays zero.
+const NO_CLAIM: Score = Score::from_bits(STAMPED_SCORES as u8 - 1);
 
 static FATES: [[Fate; SCORES]; Queue::COUNT] = {
-    let mut fates = [[Fate::compute(State::Fresh { stamp: 0 }, Queue::Main); SCORES]; Queue::COUNT];
+    let mut fates = [[Fate::compute(STATES[0], Queue::Main); SCORES]; Queue::COUNT];
     let mut index = 0;
     while index < SCORES * Queue::COUNT {
         let (queue, bits) = (index / SCORES, index % SCORES);
-        fates[queue][bits] = Fate::compute(Score::from_bits(bits as u8).state(), Queue::ALL[queue]);
+        fates[queue][bits] = Fate::compute(STATES[bits], Queue::ALL[queue]);
         index += 1;
     }
     fates
 };
 
-/// Why an entry is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Claim {
-    None,
-    /// Laps are left from an earlier hit.
-    Rest,
-    /// The entry was hit on this lap.
-    Reward,
-}
-
 #[derive(Clone, Copy, Debug)]
+#[repr(align(4))]
 pub(crate) struct Fate {
-    claim: Claim,
-    /// The rank and laps with which a kept entry goes on. `next_score` scales the laps by the
-    /// entry's size, unless the claim is `Rest`.
-    rank: u8,
-    laps: u8,
+    /// The score with which the entry would start another lap, if it is under that score's size limit,
+    /// or [`NO_CLAIM`].
+    pub next: Score,
+    /// Whether an entry of average size is kept, while every rank has its full laps.
+    pub is_usually_kept: bool,
     /// What the entry's ghost records, if the entry is evicted.
     pub origin: GhostOrigin,
 }
@@ -44,47 +37,37 @@ pub(crate) struct Fate {
 impl Fate {
     #[inline(always)]
     pub fn of(score: Score, queue: Queue) -> Self {
-        FATES[queue.index()][usize::from(score.bits()) % SCORES]
+        FATES[queue.index()][score.index()]
     }
 
     const fn compute(state: State, queue: Queue) -> Self {
-        let (claim, rank, laps) = match (state, queue) {
-            (State::Resting { rank, laps: laps @ 2.. }, Queue::Main) => {
-                (Claim::Rest, rank, laps - 1)
+        let next = match (queue, state) {
+            (Queue::Main, State::Resting { rank, lap }) if lap < MAX_LAPS[rank as usize] => {
+                State::Resting { rank, lap: lap + 1 }
             }
-            (State::Hit { rank }, Queue::Main) => {
-                (Claim::Reward, if rank < TOP_RANK { rank + 1 } else { rank }, LAPS[rank as usize])
+            // Over so long a lap stamps wrap, and a late hit can pass for a burst.
+            (Queue::Main, State::Burst { .. }) => State::rested(0),
+            (_, State::Fresh { .. } | State::Burst { .. } | State::Resting { .. }) => {
+                STATES[NO_CLAIM.index()]
             }
-            (State::Hit { rank }, Queue::Probation) => (Claim::Reward, rank, 1),
-            _ => (Claim::None, 0, 1),
+            (Queue::Probation, _) => State::rested(0),
+            (Queue::Main, State::Reused { .. }) => State::rested(1),
+            (Queue::Main, State::Rescued { rank } | State::Hit { rank }) => {
+                State::rested(if rank < TOP_RANK { rank + 1 } else { rank })
+            }
         };
         let origin = match (queue, state) {
             (Queue::Probation, State::Fresh { .. } | State::Burst { .. }) => {
                 GhostOrigin::ProbationFirst
             }
             (Queue::Probation, _) => GhostOrigin::ProbationAgain,
-            (Queue::Main, State::Resting { rank: 1.., .. } | State::Hit { .. }) => {
-                GhostOrigin::MainHot
+            (_, State::Fresh { .. } | State::Burst { .. } | State::Resting { rank: 0, .. }) => {
+                GhostOrigin::MainCold
             }
-            (Queue::Main, _) => GhostOrigin::MainCold,
+            _ => GhostOrigin::MainHot,
         };
-        Self { claim, rank, laps, origin }
-    }
-
-    #[inline(always)]
-    pub fn is_kept(self) -> bool {
-        self.claim != Claim::None
-    }
-
-    /// The score with which an entry of `bytes` starts another lap.
-    #[inline(always)]
-    pub fn next_score(self, bytes: usize, params: Params) -> Score {
-        let Self { rank, mut laps, .. } = self;
-        if self.claim != Claim::Rest && params.mean_bytes != 0 {
-            // A hit saves one miss whatever its size, so it buys every entry the same bytes times laps.
-            let scale = params.mean_bytes as f32 / bytes as f32;
-            laps = ((f32::from(laps) * scale + 0.5) as u8).clamp(1, MAX_LAPS);
-        }
-        State::Resting { rank, laps }.score()
+        let is_usually_kept =
+            matches!(next, State::Resting { rank, lap } if lap as f64 <= FULL_LAPS[rank as usize]);
+        Self { next: next.score(), is_usually_kept, origin }
     }
 }

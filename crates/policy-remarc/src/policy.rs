@@ -6,16 +6,27 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
-use crate::balance::{self, Balance, EPOCHS, Params, Tally};
-use crate::fate::{Fate, LAPS};
+use crate::balance::{self, Balance, Change, EPOCHS, Params, Study};
+use crate::fate::{Fate, SIZE_LIMITS};
 use crate::ghost::{self, GhostOrigin};
-use crate::score::{SCORES, Score, State};
-use crate::{Occupancy, Queue};
+use crate::score::{SCORES, STAMPED_SCORES, STATES, Score, State};
+use crate::scout::Roster;
+use crate::{Occupancy, Queue, Tally};
 
 /// A key that left probation on its first visit, and stayed away for more turnovers than this,
 /// starts in probation again. If all of a long loop entered the main queue, the loop would flush
 /// the part of itself that fits there.
-const PROMPT_RETURN: f64 = 0.8;
+const PROMPT_RETURN: f64 = 1.0;
+
+/// The score of an entry that stays without having earned a rank.
+const UNRANKED: Score = State::rested(0).score();
+/// The score of a key that returns with a head start.
+const RANKED: Score = State::rested(1).score();
+
+/// Marks the branch that calls it as rare.
+#[cold]
+#[inline]
+fn cold_path() {}
 
 /// A live entry on a page that is being swept.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +48,8 @@ pub struct Swept {
 /// What becomes of a swept entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Copy it to this queue's open page, with this score.
+    /// Give it a lap of this queue, with this score. The queue is rarely probation. A cache that
+    /// cannot obey calls [`Remarc::divert`].
     Keep(Queue, Score),
     /// As `Keep`, on the node that wants it.
     Migrate(Queue, Score),
@@ -49,15 +61,26 @@ pub enum Verdict {
 #[derive(Debug)]
 struct Published {
     after_hit: [AtomicU8; SCORES],
-    params: AtomicU64,
+    params: AtomicU32,
+    size_limits: [AtomicUsize; SIZE_LIMITS],
+}
+
+impl Published {
+    /// An entry may start a lap with `score` if it is smaller than this.
+    #[inline(always)]
+    fn size_limit(&self, score: Score) -> &AtomicUsize {
+        &self.size_limits[score.index() % SIZE_LIMITS]
+    }
 }
 
 /// Written once a page.
 #[derive(Debug)]
 struct Ledger {
     balance: Mutex<Balance>,
-    /// The balance's lap ratio, as the bits of an `f64`.
+    /// The balance's lap ratio and probation's least share, as the bits of an `f64`.
     ratio: AtomicU64,
+    least_probation: AtomicU64,
+    roster: Roster,
     /// The fraction of a sweep owed to the main queue, in units of 2^-32.
     owed_to_main: AtomicU32,
     /// The latest [`Occupancy`]; `entries` is zero until there has been one.
@@ -81,14 +104,29 @@ impl Default for Remarc {
 }
 
 impl Remarc {
+    /// The memory that a policy allocates, which it does when the cache has begun to evict.
+    pub const HEAP_BYTES: usize = size_of::<Study>();
+
     /// A policy that has seen nothing.
     pub fn new() -> Self {
-        let published = Published { after_hit: [0; SCORES].map(AtomicU8::new), params: 0.into() };
-        let (ratio, owed_to_main, bytes, entries) = Default::default();
+        let published = Published {
+            after_hit: [0; SCORES].map(AtomicU8::new),
+            params: 0.into(),
+            size_limits: [0; SIZE_LIMITS].map(AtomicUsize::new),
+        };
+        let (ratio, least_probation, owed_to_main, bytes, entries) = Default::default();
         let balance = Mutex::new(Balance::new());
-        let ledger = Ledger { balance, ratio, owed_to_main, bytes, entries };
+        let ledger = Ledger {
+            balance,
+            ratio,
+            least_probation,
+            roster: Roster::new(),
+            owed_to_main,
+            bytes,
+            entries,
+        };
         let policy = Self { published: published.into(), ledger };
-        policy.publish(&Balance::new(), true);
+        policy.publish(&Balance::new(), Change::Laps);
         policy
     }
 
@@ -107,11 +145,11 @@ impl Remarc {
         ghost::word(ghosts, hash)
     }
 
-    /// The score of an entry after a read or an overwrite. It stops changing after at most seven
+    /// The score of an entry after a read or an overwrite. It stops changing after at most five
     /// hits, and after one if the entry has been swept before.
     #[inline]
     pub fn on_hit(&self, score: Score) -> Score {
-        Score::from_bits(self.published.after_hit[usize::from(score.bits()) % SCORES].load(Relaxed))
+        Score::from_bits(self.published.after_hit[score.index()].load(Relaxed))
     }
 
     /// Where a new key goes, and its first score. Call it for every new key, even while there is
@@ -125,38 +163,55 @@ impl Remarc {
         bytes: usize,
     ) -> (Queue, Score) {
         let params = self.params();
-        tally.admitted += 1;
-        tally.admitted_bytes = tally.admitted_bytes.wrapping_add(bytes as u64);
+        let flow = &mut tally.flow;
+        flow.admitted_bytes = flow.admitted_bytes.wrapping_add(bytes as u64);
         let Some(ghost) = ghost::find(ghosts, hash, params.epoch) else {
+            flow.new_keys += 1;
             return (params.queue_for_new_keys, State::Fresh { stamp: params.epoch }.score());
         };
         let left = ghost.origin.queue().index();
-        tally.near_misses[left] += u64::from(ghost.age <= params.near[left]);
+        flow.returns[left][usize::from(ghost.age <= params.near[left])] += 1;
         let too_late = ghost.origin == GhostOrigin::ProbationFirst
             && ghost.age >= (PROMPT_RETURN * EPOCHS) as u8;
         // The same eighth is let in each time round a loop, so the rest stop displacing it.
         let turned_away = params.thrashing && !(hash >> 16).is_multiple_of(8);
-        let rank = u8::from(ghost.origin == GhostOrigin::MainHot);
-        let score = State::Resting { rank, laps: LAPS[usize::from(rank)] }.score();
+        let score = if ghost.origin.is_proven() { RANKED } else { UNRANKED };
         (if too_late || turned_away { Queue::Probation } else { Queue::Main }, score)
     }
 
     /// Decides the fate of a swept entry, and leaves a ghost if it is evicted.
     #[inline(always)]
     pub fn verdict(&self, tally: &mut Tally, ghosts: &[AtomicU64], entry: Swept) -> Verdict {
-        let (params, fate) = (self.params(), Fate::of(entry.score, entry.queue));
+        let fate = Fate::of(entry.score, entry.queue);
+        tally.census.count(entry.queue, entry.score);
+        let has_claim = self.has_claim(fate, entry.bytes);
         // Votes are reads too, though few of them reach the score.
-        if fate.is_kept() || entry.wanted_elsewhere {
-            tally.kept = true;
+        if has_claim || entry.wanted_elsewhere {
+            tally.flow.kept = true;
             if entry.may_keep {
-                let next = fate.next_score(entry.bytes, params);
-                let verdict = if entry.wanted_elsewhere { Verdict::Migrate } else { Verdict::Keep };
-                return verdict(Queue::Main, next);
+                let next = if has_claim { fate.next } else { UNRANKED };
+                return match entry.wanted_elsewhere {
+                    true => Verdict::Migrate(Queue::Main, next),
+                    false => Verdict::Keep(Queue::Main, next),
+                };
+            }
+        } else if Roster::is_candidate(entry.hash) {
+            cold_path();
+            if !entry.may_keep {
+                self.divert(entry.hash);
+            } else if self.ledger.roster.retains(entry.hash, fate.origin) {
+                return Verdict::Keep(Queue::Probation, UNRANKED);
             }
         }
-        tally.evicted[entry.queue.index()] += 1;
-        ghost::insert(ghosts, entry.hash, fate.origin, params.epoch);
+        tally.flow.evicted[entry.queue.index()] += 1;
+        ghost::insert(ghosts, entry.hash, fate.origin, self.params().epoch);
         Verdict::Evict
+    }
+
+    /// Notes that an entry is not in the queue that its verdict named. The policy would otherwise take an
+    /// entry that is missing from probation for one that was used.
+    pub fn divert(&self, hash: u64) {
+        self.ledger.roster.dismiss(hash);
     }
 
     /// The score with which [`verdict`](Self::verdict) would keep an entry in the main queue. If it would
@@ -170,8 +225,22 @@ impl Remarc {
         bytes: usize,
     ) -> Option<Score> {
         let fate = Fate::of(score, queue);
-        tally.kept |= fate.is_kept();
-        if fate.is_kept() { Some(fate.next_score(bytes, self.params())) } else { None }
+        self.has_claim(fate, bytes).then(|| {
+            tally.census.count(queue, score);
+            tally.flow.kept = true;
+            fate.next
+        })
+    }
+
+    /// Whether [`verdict`](Self::verdict) is likely to keep an entry, for a sweep that prefetches.
+    #[inline(always)]
+    pub fn would_keep(score: Score, queue: Queue) -> bool {
+        Fate::of(score, queue).is_usually_kept
+    }
+
+    #[inline(always)]
+    fn has_claim(&self, fate: Fate, bytes: usize) -> bool {
+        bytes < self.published.size_limit(fate.next).load(Relaxed)
     }
 
     /// Folds a writer's counts into the shared state; call it for each page filled. If another
@@ -181,8 +250,8 @@ impl Remarc {
         let bytes = self.ledger.bytes.each_ref().map(|bytes| bytes.load(Relaxed));
         let entries = self.ledger.entries.load(Relaxed);
         let occupancy = (entries > 0).then_some(Occupancy { bytes, entries });
-        if balance.absorb(std::mem::take(tally), occupancy) {
-            self.publish(&balance, false);
+        if let Some(change) = balance.absorb(tally, occupancy, &self.ledger.roster) {
+            self.publish(&balance, change);
         }
     }
 
@@ -194,7 +263,9 @@ impl Remarc {
             latest.store(bytes, Relaxed);
         }
         ledger.entries.store(occupancy.entries.max(1), Relaxed);
-        let share = balance::main_sweeps(occupancy, f64::from_bits(ledger.ratio.load(Relaxed)));
+        let [ratio, least] =
+            [&ledger.ratio, &ledger.least_probation].map(|bits| f64::from_bits(bits.load(Relaxed)));
+        let share = balance::main_sweeps(occupancy, ratio, least);
         let owed = (share * f64::from(u32::MAX)) as u32;
         let (_, whole_sweep) = ledger.owed_to_main.fetch_add(owed, Relaxed).overflowing_add(owed);
         if whole_sweep || owed == u32::MAX { Queue::Main } else { Queue::Probation }
@@ -205,15 +276,24 @@ impl Remarc {
         Params::unpack(self.published.params.load(Relaxed))
     }
 
-    fn publish(&self, balance: &Balance, first: bool) {
-        let (params, burst_epochs) = (balance.params(), balance.burst_epochs());
-        if first || params.epoch != self.params().epoch {
-            for (bits, next) in (0..).zip(&self.published.after_hit) {
-                let state = Score::from_bits(bits).state().after_hit(params.epoch, burst_epochs);
-                next.store(state.score().bits(), Relaxed);
+    fn publish(&self, balance: &Balance, change: Change) {
+        let (params, published) = (balance.params(), &self.published);
+        let epoch_is_new = params.epoch != self.params().epoch;
+        if epoch_is_new || change == Change::Laps {
+            let rules = balance.hit_rules();
+            // Only the scores of new entries depend on the epoch.
+            let scores = if change == Change::Laps { SCORES } else { STAMPED_SCORES };
+            for (next, state) in published.after_hit[..scores].iter().zip(&STATES) {
+                next.store(state.after_hit(&rules).score().bits(), Relaxed);
             }
         }
-        self.published.params.store(params.pack(), Relaxed);
+        if change == Change::Laps {
+            for (score, limit) in balance.size_limits() {
+                published.size_limit(score).store(limit, Relaxed);
+            }
+        }
+        published.params.store(params.pack(), Relaxed);
         self.ledger.ratio.store(balance.ratio().to_bits(), Relaxed);
+        self.ledger.least_probation.store(balance.least_probation().to_bits(), Relaxed);
     }
 }

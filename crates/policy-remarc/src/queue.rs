@@ -32,8 +32,16 @@ pub struct Occupancy {
 }
 
 impl Occupancy {
+    /// At least 1, so that it can be divided by.
+    pub(crate) fn total_bytes(self) -> f64 {
+        self.bytes.iter().map(|&bytes| bytes as f64).sum::<f64>().max(1.0)
+    }
+
+    pub(crate) fn mean_bytes(self) -> f64 {
+        self.total_bytes() / self.entries.max(1) as f64
+    }
+
     pub(crate) fn probation_share(self) -> f64 {
-        let [probation, main] = self.bytes.map(|bytes| bytes as f64);
-        probation / (probation + main).max(1.0)
+        self.bytes[Queue::Probation.index()] as f64 / self.total_bytes()
     }
 }

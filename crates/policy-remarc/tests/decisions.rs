@@ -6,6 +6,8 @@ use policy_remarc::{Occupancy, Queue, Remarc, Score, Swept, Tally, Verdict};
 
 const ENTRIES: usize = 1600;
 const BYTES: usize = 100;
+/// No key with this bit in its hash is ever a scout.
+const NO_SCOUT: u64 = 1 << 24;
 const FULL: Occupancy = Occupancy { bytes: [160 * BYTES, 1440 * BYTES], entries: ENTRIES };
 
 /// A policy whose cache has filled.
@@ -34,6 +36,7 @@ impl Rig {
     }
 
     fn admit(&mut self, hash: u64) -> Swept {
+        let hash = hash | NO_SCOUT;
         let (queue, score) = self.policy.admit(&mut self.tally, &self.ghosts, hash, BYTES);
         Swept { hash, bytes: BYTES, queue, score, may_keep: true, wanted_elsewhere: false }
     }
@@ -72,14 +75,14 @@ fn every_score_settles_under_hits_and_runs_out_without_them() {
         rig.wait(1);
         for (bits, queue) in (0..=255).flat_map(|bits| Queue::ALL.map(|queue| (bits, queue))) {
             let admitted = Swept {
-                hash: 1,
+                hash: NO_SCOUT,
                 bytes: BYTES,
                 queue,
                 score: Score::from_bits(bits),
                 may_keep: true,
                 wanted_elsewhere: false,
             };
-            let hot = rig.hit(admitted, 7);
+            let hot = rig.hit(admitted, 5);
             assert_eq!(rig.hit(hot, 1).score, hot.score);
             assert!(rig.laps(admitted) <= 7 && (1..=7).contains(&rig.laps(hot)));
         }
@@ -90,7 +93,7 @@ fn every_score_settles_under_hits_and_runs_out_without_them() {
 fn a_burst_is_one_use_unless_it_goes_on() {
     let mut rig = Rig::new(0);
     let entry = rig.admit(1);
-    let (burst, long_burst) = (rig.hit(entry, 6), rig.hit(entry, 7));
+    let (burst, long_burst) = (rig.hit(entry, 4), rig.hit(entry, 5));
     assert_eq!([entry, burst, long_burst].map(|entry| rig.laps(entry)), [0, 0, 1]);
     rig.wait(2);
     assert_eq!([entry, burst].map(|entry| rig.laps(rig.hit(entry, 1))), [1, 1]);
@@ -98,9 +101,12 @@ fn a_burst_is_one_use_unless_it_goes_on() {
 
 #[test]
 fn each_lap_with_a_hit_earns_more_and_large_entries_earn_less() {
-    for (bytes, expected) in
-        [(BYTES, [1, 2, 4, 7]), (2 * BYTES, [1, 1, 2, 4]), (usize::MAX, [1; 4]), (0, [7; 4])]
-    {
+    for (bytes, expected) in [
+        (BYTES, [1, 2, 4, 7]),
+        (2 * BYTES, [1, 1, 2, 4]),
+        (usize::MAX / 2, [1; 4]),
+        (0, [2, 3, 5, 7]),
+    ] {
         let mut rig = Rig::new(0);
         let mut entry = Swept { bytes, ..rig.admit(1) };
         for laps in expected {
@@ -125,7 +131,7 @@ fn locality_and_the_allowance_override_the_score() {
 #[test]
 fn a_word_remembers_its_three_newest_ghosts() {
     let mut rig = Rig::new(1);
-    let hashes = [0, 0x1fff, 2, u64::MAX - 7];
+    let hashes = [1, 0x1fff, 2, u64::MAX - 7];
     for entry in hashes.map(|hash| rig.admit(hash)) {
         assert_eq!((entry.queue, rig.verdict(entry)), (Queue::Probation, Verdict::Evict));
     }
@@ -153,6 +159,44 @@ fn new_keys_are_rarely_taken_for_ghosts() {
         entry.queue == Queue::Main
     });
     assert!((60..140).contains(&mistaken.count()));
+}
+
+#[test]
+fn a_renewal_is_the_verdict_of_an_entry_that_is_kept() {
+    let mut rig = Rig::new(0);
+    let entry = rig.admit(1);
+    for (bits, queue) in (0..64).flat_map(|bits| Queue::ALL.map(|queue| (bits, queue))) {
+        let score = Score::from_bits(bits);
+        for bytes in [1, BYTES, 3 * BYTES] {
+            let kept = rig.sweep(Swept { bytes, queue, score, ..entry }).map(|next| next.score);
+            assert_eq!(rig.policy.renewal(&mut rig.tally, queue, score, bytes), kept);
+            assert!(bytes != BYTES || Remarc::would_keep(score, queue) == kept.is_some());
+        }
+    }
+}
+
+#[test]
+fn a_scout_stays_in_probation_until_it_is_recalled() {
+    let mut rig = Rig::new(0);
+    let mut scout = Swept { hash: 1, ..rig.admit(1) };
+    assert_eq!(rig.verdict(Swept { may_keep: false, ..scout }), Verdict::Evict);
+    let mut epochs = 0;
+    while let Some(next) = rig.sweep(scout) {
+        assert_eq!(next.queue, Queue::Probation);
+        assert!(epochs < 16, "a scout stayed for a turnover");
+        (scout, epochs) = (next, epochs + 1);
+        rig.wait(1);
+    }
+    assert!(epochs > 8, "a scout left after {epochs} epochs");
+}
+
+#[test]
+fn a_scout_that_was_diverted_is_a_scout_no_more() {
+    let mut rig = Rig::new(0);
+    let victim = Swept { hash: 1, ..rig.admit(1) };
+    let scout = rig.sweep(victim).unwrap();
+    rig.policy.divert(scout.hash);
+    assert_eq!(rig.verdict(scout), Verdict::Evict);
 }
 
 #[test]

@@ -177,6 +177,7 @@ impl ByteStore {
     /// The memory of the structures that never change size.
     fn fixed_bytes(&self) -> usize {
         size_of::<Self>()
+            + policy_remarc::Remarc::HEAP_BYTES
             + self.nodes().fixed_bytes()
             + self.sweeps().sweepers.bytes()
             + self.entries().core.loads.bytes()

@@ -138,6 +138,11 @@ impl<S: Storage> Eviction<S> {
         self.remarc.renewal(tally, queue, score, bytes)
     }
 
+    /// Notes that an entry was kept in another queue than its verdict named.
+    pub fn divert(&self, hash: u64) {
+        self.remarc.divert(hash);
+    }
+
     /// The queue to sweep next for room.
     pub fn victim(&self, occupancy: Occupancy) -> Queue {
         self.remarc.victim(occupancy)

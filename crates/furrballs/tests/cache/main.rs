@@ -12,6 +12,7 @@ mod listener;
 mod loading;
 mod model;
 mod nodes;
+mod read_later;
 mod refresh;
 mod resize;
 mod room;

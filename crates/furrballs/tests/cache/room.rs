@@ -117,6 +117,22 @@ fn fifty_capacities_of_writes_leave_the_cache_as_full_as_one_does() {
     }
 }
 
+/// The survivors of one page may be bound for both queues, and such a cache has one page in reserve.
+#[test]
+fn no_insert_evicts_much_of_a_small_cache() {
+    for capacity in [96 * KIB, 128 * KIB, 256 * KIB] {
+        let cache = Cache::builder(capacity).topology(simulated(1)).seed(1).build().unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..capacity {
+            let (key, before) = (key((capacity as f64 / 5.0).powf(rng.f64()) as u64), cache.len());
+            if cache.get_with(key, |_| ()).is_none() {
+                cache.insert(key, [0; 16]).unwrap();
+                assert!(cache.len() > before / 4 * 3, "{} of {before} are left", cache.len());
+            }
+        }
+    }
+}
+
 #[test]
 fn a_cache_in_which_everything_is_warm_still_makes_room() {
     for cache in caches(4 * MIB) {

@@ -5,5 +5,6 @@ mod closures;
 mod expiry;
 mod loading;
 mod model;
+mod read_later;
 mod stress;
 mod support;

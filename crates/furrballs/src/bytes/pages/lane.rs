@@ -46,7 +46,7 @@ impl WriterLane {
         }
     }
 
-    fn has_room(&mut self, queue: Queue, bytes: usize) -> bool {
+    pub fn has_room(&mut self, queue: Queue, bytes: usize) -> bool {
         self.open[queue.index()].as_ref().is_some_and(|page| bytes <= page.remaining())
             || (queue == Queue::Main && self.holes.has_room(&self.pool, bytes))
     }
@@ -244,6 +244,10 @@ impl Pages {
             while let Some(refill) = lane.holes.take_page(is_refill_chosen) {
                 self.seal_refilled(refill);
                 any = true;
+            }
+            // In a small cache every page may end here, and the policy must still hear of the writes.
+            if any {
+                self.policy.settle(&mut lane.tally);
             }
         }
         any

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use pagealloc::NoRoom;
+use pagealloc::{NoRoom, PageId};
 
 use super::Reclaimer;
 use crate::bytes::entries::{MigrateError, Move, Removals};
@@ -29,6 +29,27 @@ impl Reclaimer {
         appends: usize,
         removals: &mut Removals,
     ) {
+        self.pay(owner, (debt, None), appends, removals);
+    }
+
+    /// A writer's share of the work, after it has written an entry of `bytes` on a page of its own.
+    pub fn pay_for_extent(
+        &self,
+        owner: NodeIndex,
+        (bytes, extent): (usize, PageId),
+        removals: &mut Removals,
+    ) {
+        self.pay(owner, (bytes, Some(extent)), 0, removals);
+    }
+
+    #[inline(always)]
+    fn pay(
+        &self,
+        owner: NodeIndex,
+        (debt, written): (usize, Option<PageId>),
+        appends: usize,
+        removals: &mut Removals,
+    ) {
         if self.nodes().node(owner).is_rehash_due(appends) {
             // The entry is stored whatever happens here, and a later write will try again.
             let _ = self.retry_with_reclaim(removals, || {
@@ -36,7 +57,7 @@ impl Reclaimer {
             });
         }
         if self.pages().sweep_wanted.load(Relaxed) {
-            self.sweep_for(Effort { needed: debt, ..Effort::default() }, removals);
+            self.sweep_for(Effort { needed: debt, written, ..Effort::default() }, removals);
         }
     }
 

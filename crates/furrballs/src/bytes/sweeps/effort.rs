@@ -1,5 +1,7 @@
 //! How much work one call may do for the cache, and how much it has done.
 
+use pagealloc::PageId;
+
 /// The bytes of pages that one call may sweep or copy, beyond those in proportion to its own.
 pub const ALLOWANCE: usize = 1 << 20;
 
@@ -33,6 +35,8 @@ pub struct Effort {
     pub failed_compactions: usize,
     /// The bytes that the call is to free, or that it has written.
     pub needed: usize,
+    /// The extent that the call has just written, which must not be evicted to pay for itself.
+    pub written: Option<PageId>,
     /// The limit on entries when the request was last tried.
     pub max_entry: usize,
     /// The bytes of `needed` that are reserved in the budget. `Some` only while this call has the cache's

@@ -159,9 +159,10 @@ impl Sweeps {
     /// The oldest page of the queue that the policy names.
     fn oldest(&self, lists: &PageLists, entries: usize, effort: &Effort) -> Option<PageId> {
         let preferred = self.pages().policy.victim(Occupancy { bytes: lists.bytes, entries });
-        // One large entry can be a whole queue, and must not be evicted to pay for itself.
+        // One large entry can be a whole queue, and has had no lap while it is the newest there.
         let is_fair = |&page: &PageId| {
-            effort.must_evict || !page.is_extent() || !lists.is_newest(&self.pages().heap, page)
+            let is_new = effort.written == Some(page) || lists.is_newest(&self.pages().heap, page);
+            effort.must_evict || !page.is_extent() || !is_new
         };
         (std::iter::once(preferred).chain(Queue::ALL))
             .find_map(|queue| lists.oldest(&self.pages().heap, queue).filter(is_fair))

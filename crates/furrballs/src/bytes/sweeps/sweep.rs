@@ -54,6 +54,8 @@ pub struct Sweep {
     pub(super) queue: Queue,
     /// Whether the entries that are kept stay where they are.
     pub(super) is_in_place: bool,
+    /// Whether the page holds one entry. It is known only for an eviction.
+    pub(super) has_sole_entry: bool,
     /// How far the page has been walked, and how far it goes.
     offset: usize,
     filled: usize,
@@ -92,6 +94,7 @@ impl Sweep {
             found: Default::default(),
             found_len: 0,
             is_in_place: false,
+            has_sole_entry: false,
             kept: 0,
             departed: 0,
             reclassifications: pages.reclassifications.load(Relaxed),
@@ -102,10 +105,10 @@ impl Sweep {
     }
 
     #[inline(always)]
-    pub(super) fn keep_in_place(&mut self, bytes: usize, effort: &mut Effort) {
+    pub(super) fn keep_in_place(&mut self, queue: Queue, bytes: usize, effort: &mut Effort) {
         effort.kept += bytes.min(VISIT_BYTES);
         self.kept += bytes;
-        self.stays = Some(Queue::Main);
+        self.stays = Some(queue);
     }
 }
 
@@ -194,7 +197,7 @@ impl Sweeps {
     }
 
     /// Whether to evict from a page in place. Holes are made only as fast as they are filled.
-    fn suits_in_place(&self, sweep: &Sweep, node: &Node, walk: Walk) -> bool {
+    fn suits_in_place(&self, sweep: &mut Sweep, node: &Node, walk: Walk) -> bool {
         let (first, notes) =
             (EntryRef::on(walk.words(0), 0), &self.pages().heap.page(sweep.page).notes);
         let stride = walk.after(0, first.header.slot_bytes());
@@ -205,6 +208,7 @@ impl Sweeps {
         let is_sole = stride >= sweep.filled;
         let hash = (is_sole && !first.header.is_dead()).then(|| first.hash(&self.nodes().hasher));
         notes.sole_hash.store(hash.unwrap_or(0), Relaxed);
+        sweep.has_sole_entry = is_sole;
         if is_sole {
             return true;
         }

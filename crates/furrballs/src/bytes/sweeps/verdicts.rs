@@ -45,7 +45,7 @@ impl Sweeps {
                     && let Some(score) = policy.renewal(&mut lane.tally, sweep.queue, score, bytes)
                 {
                     slot.set_score(score.bits());
-                    sweep.keep_in_place(bytes, effort);
+                    sweep.keep_in_place(Queue::Main, bytes, effort);
                     continue;
                 }
             }
@@ -91,9 +91,12 @@ impl Sweeps {
                     self.entries.retire(old, Some(&mut slot), departure);
                     sweep.expired |= !is_live;
                 }
-                Some(Verdict::Keep(_, score)) if sweep.is_in_place => {
+                // A page goes to one queue, so an entry for probation stays only if it is alone.
+                Some(Verdict::Keep(queue, score))
+                    if sweep.is_in_place && (queue == Queue::Main || sweep.has_sole_entry) =>
+                {
                     slot.set_score(score.bits());
-                    sweep.keep_in_place(entry.header.bytes(), effort);
+                    sweep.keep_in_place(queue, entry.header.bytes(), effort);
                 }
                 Some(verdict @ (Verdict::Keep(queue, score) | Verdict::Migrate(queue, score))) => {
                     effort.kept += entry.header.bytes().min(self.pages().heap.max_shared());
@@ -176,19 +179,30 @@ impl Sweeps {
         // An extent is kept by requeueing its page. So is any entry, when not even the reserve has room.
         let bytes = entry.header.slot_bytes();
         self.nodes().shrink_annex_for(bytes);
-        let copy = !(sweep.is_in_place || sweep.page.is_extent())
-            && self.pages().ensure_open_page(lane, queue, bytes, Priority::Reclaiming).is_ok();
+        let stays = (sweep.is_in_place && queue == Queue::Main) || sweep.page.is_extent();
+        let copy_to = if stays {
+            None
+        } else if self.pages().ensure_open_page(lane, queue, bytes, Priority::Reclaiming).is_ok() {
+            Some(queue)
+        } else {
+            // The reserve may be one page, which the other queue has taken.
+            Queue::ALL.into_iter().find(|&other| lane.has_room(other, bytes))
+        };
+        let kept_in = copy_to.unwrap_or(if sweep.is_in_place { Queue::Main } else { queue });
+        if kept_in != queue {
+            self.pages().policy.divert(hash);
+        }
         let mut slot = self.nodes().node(owner).index.lock(hash, |candidate| candidate == location);
         let entry = self.pages().entry_at(owner, location);
         match slot.location() {
             None => {}
-            Some(_) if copy => {
-                let place = lane.bump(queue, entry.header.bytes()).expect("the lane has room");
+            Some(_) if copy_to.is_some() => {
+                let place = lane.bump(kept_in, entry.header.bytes()).expect("the lane has room");
                 sweep.departed += self.pages().live_bytes(entry.header);
                 let old = Placed { node: self.nodes().node(owner), location, entry };
                 self.entries.relocate(old, &mut slot, (place, score));
             }
-            Some(_) => sweep.stays = Some(queue),
+            Some(_) => sweep.stays = Some(kept_in),
         }
     }
 }

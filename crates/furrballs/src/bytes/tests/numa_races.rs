@@ -233,6 +233,9 @@ fn a_write_that_passes_a_departing_key_by_is_not_undone_by_a_hint() {
         let rig = Rig::new().hinted(b"old");
         let (other, begun) = (rig.clone(), rig.sight(2));
         let (owner, location) = (begun.owner, begun.location);
+        // With its read forgotten, the key is the first to be evicted.
+        let (index, hash) = (&rig.0[0].store.nodes().node(owner).index, rig.0[0].key(KEY).hash);
+        index.lock(hash, |found| found == location).set_score(Score::default().bits());
         race(
             "filtered out",
             || depart(&rig.0[0]),

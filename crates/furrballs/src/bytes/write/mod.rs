@@ -221,7 +221,10 @@ impl<'a> Writer<'a> {
                 self.after_append(lane, node, location, new)
             }
             (WriteStep::Stored(_), Allocation::Extent(..)) => {
-                WriteStep::Stored(Some(Maintenance { owner, debt: new.bytes, appends: 0 }))
+                drop(allocation);
+                let extent = (new.bytes, node.pool.page_of(location));
+                self.reclaimer().pay_for_extent(owner, extent, removals);
+                WriteStep::Stored(None)
             }
             (unpublished, _) => {
                 self.pages().mark_garbage(owner, location, &entry);

@@ -57,6 +57,11 @@ const LOADS_BYTES: u64 = 2048;
 /// Scores decide nothing until the cache is full, and changing one makes a read several times slower. So
 /// until it is three quarters full, one hit in this many is scored, which still finds the popular keys.
 const ROOMY_SAMPLE: u64 = 16;
+/// But every hit is scored while there are no more slots than this. A small cache has little else from
+/// which to learn that its keys are read once.
+const FULLY_SCORED_SLOTS: u32 = 4096;
+/// A mask that says "roomy", and that no hit's number meets.
+const UNSAMPLED: u64 = 1 << 63;
 
 /// How many threads get a hazard and counters of their own. Any others share.
 fn favoured_threads() -> usize {
@@ -117,7 +122,7 @@ impl<K, V> Store<K, V> {
             index: Index::new(initial_entries.try_into().unwrap_or(u32::MAX)),
             slab: Arc::new(Slab::new(favoured_threads())),
             core: Core { expiry: Expiry::new(&expiry), loads },
-            unscored: if policy.lists().is_none() { ROOMY_SAMPLE - 1 } else { 0 }.into(),
+            unscored: if policy.lists().is_none() { UNSAMPLED } else { 0 }.into(),
             policy,
             bound: Bound::new(capacity),
             lanes: Lanes::new(*CPUS),
@@ -171,6 +176,13 @@ impl<K, V> Store<K, V> {
     fn review_room(&self) {
         if self.is_roomy() && self.bound.weight() >= self.bound.limit() / 4 * 3 {
             self.unscored.store(0, Relaxed);
+        }
+    }
+
+    /// Call this when the slab has grown.
+    fn review_sampling(&self) {
+        if self.slab.extent() > FULLY_SCORED_SLOTS && self.unscored.load(Relaxed) == UNSAMPLED {
+            let _ = self.unscored.compare_exchange(UNSAMPLED, ROOMY_SAMPLE - 1, Relaxed, Relaxed);
         }
     }
 

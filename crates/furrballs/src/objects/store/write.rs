@@ -253,6 +253,7 @@ impl<K: Eq, V> Store<K, V> {
         let count = (self.slab.extent() / MOST_RESERVED).clamp(1, MOST_RESERVED);
         self.slab.reserve(count, &mut lane.spares);
         self.index.grow(&self.slab, count);
+        self.review_sampling();
     }
 
     #[inline(always)]
