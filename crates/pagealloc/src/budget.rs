@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crossbeam_utils::CachePadded;
+
 /// The budget cannot cover a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the memory budget cannot cover {bytes} more bytes")]
@@ -26,7 +28,8 @@ pub enum Priority {
 /// it costs no page fault. The counters guard no data, so every access is relaxed.
 #[derive(Debug)]
 pub struct Budget {
-    limit: AtomicUsize,
+    /// Readers load this, so it lies apart from the counts that writers change.
+    limit: CachePadded<AtomicUsize>,
     reserve: AtomicUsize,
     in_use: AtomicUsize,
     resident: AtomicUsize,
@@ -45,8 +48,8 @@ fn add_within(counter: &AtomicUsize, bytes: usize, limit: usize) -> Result<(), N
 impl Budget {
     /// A budget of `limit` bytes with no reserve.
     pub fn new(limit: usize) -> Arc<Self> {
-        let zero = || AtomicUsize::new(0);
-        Arc::new(Self { limit: limit.into(), reserve: zero(), in_use: zero(), resident: zero() })
+        let (limit, zero) = (AtomicUsize::new(limit).into(), || AtomicUsize::new(0));
+        Arc::new(Self { limit, reserve: zero(), in_use: zero(), resident: zero() })
     }
 
     /// The most that may be resident.
@@ -66,6 +69,7 @@ impl Budget {
     }
 
     /// The bytes in use.
+    #[inline]
     pub fn in_use(&self) -> usize {
         self.in_use.load(Relaxed)
     }
@@ -76,6 +80,7 @@ impl Budget {
     }
 
     /// What ordinary requests could have, if spare memory were released for them.
+    #[inline]
     pub fn available(&self) -> usize {
         self.ceiling(Priority::Ordinary).saturating_sub(self.in_use())
     }
@@ -96,6 +101,7 @@ impl Budget {
         self.unclaim(bytes);
     }
 
+    #[inline]
     fn ceiling(&self, priority: Priority) -> usize {
         match priority {
             Priority::Ordinary => self.limit().saturating_sub(self.reserve.load(Relaxed)),

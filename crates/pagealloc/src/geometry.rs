@@ -1,6 +1,7 @@
 //! How a heap's size decides the sizes of its pages and its address space.
 
 use crate::os::{os_page_bytes, whole_os_pages};
+use crate::page::PLACE_BYTES;
 use crate::{Location, PageId, WORD};
 
 const KIB: usize = 1024;
@@ -106,7 +107,7 @@ impl Geometry {
         // is for runs being released. Orphans share the room that the worst case does not need.
         let gaps = self.stride_of(class) * self.live_slots(class);
         let arena = (gaps + self.max_limit + 8 * FIRST_EXTENT_STRIDE).max(3 * self.max_limit);
-        whole_os_pages(arena).min(os_page_bytes().saturating_mul(u32::MAX as usize))
+        whole_os_pages(arena.min(PLACE_BYTES.saturating_mul(u32::MAX as usize)))
     }
 
     pub fn allowance(&self) -> Allowance {

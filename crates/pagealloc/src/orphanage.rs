@@ -167,11 +167,14 @@ impl Orphanage {
             .store(state.orphan_pages > pages || state.orphan_extent_bytes > extent_bytes, Relaxed);
     }
 
+    /// Whether [`take_vacated`](Self::take_vacated) is worth a call.
+    #[inline]
+    pub fn has_vacated(&self) -> bool {
+        self.has_vacated.load(Relaxed)
+    }
+
     /// A few of the orphans whose records have all gone.
     pub fn take_vacated(&self) -> Vec<(PageId, Range<usize>)> {
-        if !self.has_vacated.load(Relaxed) {
-            return Vec::new();
-        }
         let vacated = &mut self.lock().vacated;
         if vacated.len() > VACATED_BATCH {
             return vacated.split_off(vacated.len() - VACATED_BATCH);

@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Acquire, Ordering::Relaxed};
 
-use crate::os::os_page_bytes;
 use crate::{Generation, Location, PageId, primitive};
+
+/// The unit in which a carved extent's place is counted: the least size of an OS page.
+pub(crate) const PLACE_BYTES: usize = 4096;
 
 /// What a heap knows of one page, with the user's own notes `M`.
 #[derive(Debug, Default)]
@@ -12,7 +14,7 @@ pub struct Page<M> {
     pub(crate) filled: AtomicU32,
     /// Zero while the page is free.
     pub(crate) generation: primitive::AtomicU32,
-    /// The next page on a free list, or the first OS page of a carved extent that is in use. One
+    /// The next page on a free list, or the place of a carved extent that is in use. One
     /// field serves for both, because the smallest budgets feel every byte.
     pub(crate) link: AtomicU32,
     /// Made once for the slot and never reset by the heap.
@@ -35,11 +37,11 @@ impl<M> Page<M> {
     /// Where a carved extent starts in its arena. Whatever publishes its location publishes this.
     #[inline]
     pub(crate) fn start(&self) -> usize {
-        self.link.load(Relaxed) as usize * os_page_bytes()
+        self.link.load(Relaxed) as usize * PLACE_BYTES
     }
 
     pub(crate) fn place(&self, start: usize) {
-        self.link.store((start / os_page_bytes()) as u32, Relaxed);
+        self.link.store((start / PLACE_BYTES) as u32, Relaxed);
     }
 
     /// The current use of the page, or `None` while it is free.

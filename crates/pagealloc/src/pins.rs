@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crossbeam_utils::CachePadded;
 
 use crate::primitive::{AtomicU64, fence};
-use crate::{Location, PoolId};
+use crate::{Location, PoolId, cold_path};
 
 /// How many slots a reader tries before it gives up.
 const PROBES: usize = 4;
@@ -23,6 +23,8 @@ const BRIEF: u64 = 1 << 62;
 /// least one of them sees the other.
 pub struct Pins {
     slots: Box<[CachePadded<AtomicU64>]>,
+    /// No slot from this one on has ever been taken, which spares reclaimers most of them.
+    used: AtomicU64,
     weight: CachePadded<AtomicUsize>,
 }
 
@@ -39,13 +41,19 @@ impl Pins {
     /// At least one slot, and otherwise `slots` rounded down to a power of two.
     pub fn new(slots: usize) -> Self {
         let slots = (0..1 << slots.max(1).ilog2()).map(|_| AtomicU64::new(FREE).into()).collect();
-        Self { slots, weight: Default::default() }
+        Self { slots, used: AtomicU64::new(0), weight: Default::default() }
     }
 
     /// How many pins can be held at once.
     #[inline]
     pub fn slots(&self) -> usize {
         self.slots.len()
+    }
+
+    /// How many slots [`any`](Self::any) looks at.
+    #[inline]
+    pub fn used_slots(&self) -> usize {
+        self.used.load(Relaxed) as usize
     }
 
     /// Pins a record, unless the slots near `reader` are taken or the weights of all pins would pass
@@ -75,17 +83,37 @@ impl Pins {
         Some(Pin { slot, total: &self.weight, weight: 0 })
     }
 
+    /// A pin of no weight in one slot, if that is free.
+    #[inline]
+    pub(crate) fn pin_at(&self, slot: usize, record: (PoolId, Location)) -> Option<Pin<'_>> {
+        Some(Pin { slot: self.try_take(slot, record, HELD)?, total: &self.weight, weight: 0 })
+    }
+
     #[inline]
     fn take_slot(
         &self,
         reader: usize,
+        record: (PoolId, Location),
+        flags: u64,
+    ) -> Option<&AtomicU64> {
+        let slot = |probe| reader.wrapping_add(probe) & (self.slots.len() - 1);
+        (0..PROBES).find_map(|probe| self.try_take(slot(probe), record, flags))
+    }
+
+    #[inline(always)]
+    fn try_take(
+        &self,
+        index: usize,
         (pool, location): (PoolId, Location),
         flags: u64,
     ) -> Option<&AtomicU64> {
+        if index >= self.used_slots() {
+            cold_path();
+            self.used.fetch_max(index as u64 + 1, Relaxed);
+        }
         let mark = flags | (pool.index() as u64) << 32 | u64::from(location.bits());
-        let slot = (0..PROBES)
-            .map(|probe| &*self.slots[reader.wrapping_add(probe) & (self.slots.len() - 1)])
-            .find(|slot| slot.compare_exchange(FREE, mark, SeqCst, Relaxed).is_ok())?;
+        let slot = self.slots.get(index)?;
+        slot.compare_exchange(FREE, mark, SeqCst, Relaxed).ok()?;
         // Pairs with the fence in `held`. On x86 the locked exchange is that fence already.
         if cfg!(any(loom, not(target_arch = "x86_64"))) {
             fence(SeqCst);
@@ -107,10 +135,10 @@ impl Pins {
     /// store made before this call.
     #[inline]
     fn held(&self, flags: u64) -> impl Iterator<Item = (PoolId, Location)> {
-        // Pairs with the fence in `take_slot`.
+        // Pairs with the fence in `try_take`, before which a reader has seen `used` cover its slot.
         fence(SeqCst);
         // Pairs with the release in `drop`, so a finished loan's reads precede any reuse.
-        let marks = self.slots.iter().map(|slot| slot.load(Acquire));
+        let marks = self.slots[..self.used_slots()].iter().map(|slot| slot.load(Acquire));
         marks.filter(move |mark| mark & flags == HELD).map(|mark| {
             (PoolId::new((mark >> 32) as u8 as usize), Location::from_bits(mark as u32))
         })

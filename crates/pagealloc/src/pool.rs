@@ -146,7 +146,7 @@ impl<M> Pool<M> {
 
     /// The location of a page's first record.
     #[inline]
-    pub(crate) fn start(&self, page: PageId) -> Location {
+    pub fn start(&self, page: PageId) -> Location {
         if page.is_extent() {
             return page.extent_location();
         }

@@ -18,11 +18,26 @@ impl Runs {
         if run.is_empty() {
             return;
         }
-        while let Some(neighbour) = self.last_within(run.start.saturating_sub(1)..run.end + 1) {
-            run = run.start.min(neighbour.start)..run.end.max(neighbour.end);
-            self.unlist(neighbour);
+        if let Some(end) = self.ends.remove(&run.end) {
+            self.by_length.remove(&(end - run.end, run.end));
+            run.end = end;
         }
-        self.list(run);
+        match self.ends.range_mut(..run.start).next_back() {
+            Some((&start, end)) if *end == run.start => {
+                self.by_length.remove(&(*end - start, start));
+                self.by_length.insert((run.end - start, start));
+                *end = run.end;
+            }
+            _ => self.list(run),
+        }
+    }
+
+    /// Takes the first `bytes` of the shortest run that has them, and returns their start.
+    fn take_best_fit(&mut self, bytes: usize) -> Option<usize> {
+        let run = self.holding(bytes).next()?;
+        self.unlist(run.clone());
+        self.list(run.start + bytes..run.end);
+        Some(run.start)
     }
 
     /// Takes out `range`, and returns the parts of it that were not there.
@@ -75,8 +90,9 @@ pub struct Carving {
 /// without a trip through the system, which costs several times as much as writing it.
 #[derive(Debug, Default)]
 pub struct Arena {
-    free: Runs,
-    /// The part of `free` that is resident.
+    /// What is free and not resident.
+    vacant: Runs,
+    /// What is free and resident.
     spare: Runs,
 }
 
@@ -87,42 +103,65 @@ impl Arena {
     pub const BYTES_PER_EXTENT: usize = 128;
 
     pub fn add_vacant(&mut self, range: Range<usize>) {
-        self.free.add(range);
+        self.vacant.add(range);
     }
 
     pub fn add_spare(&mut self, range: Range<usize>) {
-        self.free.add(range.clone());
         self.spare.add(range);
+    }
+
+    /// Takes `bytes` that are all resident, if there is such a run.
+    pub fn carve_spare(&mut self, bytes: usize) -> Option<usize> {
+        self.spare.take_best_fit(bytes)
     }
 
     /// Takes `bytes` where the most of them are resident. `None` if no gap is that long.
     pub fn carve(&mut self, bytes: usize) -> Option<Carving> {
-        let around = |run: Range<usize>| {
-            let gap = self.free.last_within(run.clone()).filter(|gap| gap.len() >= bytes)?;
-            Some(run.start.min(gap.end - bytes))
-        };
-        let start = (self.spare.holding(bytes).next().map(|run| run.start))
-            .or_else(|| self.spare.holding(0).rev().take(CANDIDATES).find_map(around))
-            .or_else(|| self.free.holding(bytes).next().map(|gap| gap.start))?;
-        self.free.remove(start..start + bytes);
+        if let Some(start) = self.carve_spare(bytes) {
+            return Some(Carving { range: start..start + bytes, holes: Vec::new() });
+        }
+        let mut longest_first = self.spare.holding(0).rev();
+        let around = |run| self.gap_around(run, bytes);
+        let start = (longest_first.by_ref().take(CANDIDATES).find_map(around))
+            .or_else(|| self.vacant.holding(bytes).next().map(|gap| gap.start))
+            .or_else(|| longest_first.find_map(around))?;
+        drop(longest_first);
+        self.vacant.remove(start..start + bytes);
         let holes = self.spare.remove(start..start + bytes);
         Some(Carving { range: start..start + bytes, holes })
+    }
+
+    /// The start of `bytes` that are free and include a shorter run, if its neighbours allow.
+    fn gap_around(&self, mut gap: Range<usize>, bytes: usize) -> Option<usize> {
+        let free_at = |byte: usize| {
+            [&self.vacant, &self.spare].into_iter().find_map(|it| it.last_within(byte..byte + 1))
+        };
+        while gap.len() < bytes {
+            if let Some(after) = free_at(gap.end) {
+                gap.end = after.end.min(gap.start + bytes);
+            } else {
+                let before = free_at(gap.start.checked_sub(1)?)?;
+                gap.start = before.start.max(gap.end.saturating_sub(bytes));
+            }
+        }
+        Some(gap.start)
     }
 
     /// Undoes [`carve`](Self::carve).
     pub fn restore(&mut self, carving: Carving) {
         self.add_spare(carving.range);
-        carving.holes.into_iter().for_each(|hole| _ = self.spare.remove(hole));
+        for hole in carving.holes {
+            self.spare.remove(hole.clone());
+            self.add_vacant(hole);
+        }
     }
 
     /// Takes `range`, if it is all free, none of it is resident and `agree` then says so.
     pub fn take_vacant(&mut self, range: Range<usize>, agree: impl FnOnce() -> bool) -> bool {
         let covers = |gap: Range<usize>| gap.start <= range.start && range.end <= gap.end;
-        let taken = self.free.last_within(range.clone()).is_some_and(covers)
-            && self.spare.last_within(range.clone()).is_none()
-            && agree();
+        let taken = self.vacant.last_within(range.clone()).is_some_and(covers) && agree();
         if taken {
-            self.free.remove(range);
+            self.vacant.remove(range);
         }
         taken
     }
@@ -131,7 +170,6 @@ impl Arena {
     pub fn take_spare(&mut self, bytes: usize) -> Option<Range<usize>> {
         let run = self.spare.holding(0).next()?;
         let part = run.end - bytes.min(run.len())..run.end;
-        self.free.remove(part.clone());
         self.spare.remove(part.clone());
         Some(part)
     }

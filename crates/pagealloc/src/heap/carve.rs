@@ -19,6 +19,9 @@ impl<M: Default> Heap<M> {
         if let Some(position) = free.recent.iter().rposition(suits) {
             return Ok(Some(free.recent.remove(position)));
         }
+        if let Some(id) = self.carve_spare(&mut free, pool, bytes) {
+            return Ok(Some(id));
+        }
         self.flush_recent(&mut free);
         drop(free);
 
@@ -50,6 +53,16 @@ impl<M: Default> Heap<M> {
         self.page(id).place(carving.range.start);
         self.page(id).resident.store(bytes as u32, Relaxed);
         Ok(Some(id))
+    }
+
+    /// The usual case of [`carve`](Self::carve), which needs no new slot and no system call.
+    fn carve_spare(&self, free: &mut Free, pool: PoolId, bytes: usize) -> Option<PageId> {
+        let vacant = &mut free.lists[pool.index()][PageId::CARVED].vacant;
+        PageId::unpack(*vacant)?;
+        let (start, id) = (free.arenas[pool.index()].carve_spare(bytes)?, self.pop(vacant)?);
+        self.page(id).place(start);
+        self.page(id).resident.store(bytes as u32, Relaxed);
+        Some(id)
     }
 
     /// Lists a page that has just been freed.

@@ -2,18 +2,19 @@
 
 mod arena;
 mod carve;
+mod pinning;
 mod sharing;
 mod slots;
 mod spares;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
+use crossbeam_utils::CachePadded;
 use topology::NodeId;
 
 use self::arena::Arena;
@@ -24,8 +25,7 @@ use crate::os::{HUGE_PAGE, whole_os_pages};
 use crate::pool::Region;
 use crate::primitive::{AtomicU64, fence};
 use crate::{
-    Budget, Error, Generation, Location, OpenPage, Page, PageId, Pin, Pins, Pool, PoolId, Priority,
-    WORD, lock,
+    Budget, Error, Generation, OpenPage, Page, PageId, Pins, Pool, PoolId, Priority, WORD, lock,
 };
 
 /// The free slots and memory. Every writer needs this lock, so its holder makes no system call and
@@ -61,7 +61,8 @@ pub struct Heap<M> {
     pin_limit: AtomicU64,
     budget: Arc<Budget>,
     orphanage: Arc<Orphanage>,
-    free: Mutex<Free>,
+    /// Apart from the fields that readers load.
+    free: CachePadded<Mutex<Free>>,
     /// Equals `Free::transfers_begun` while all spare memory is on a list.
     transfers_ended: AtomicUsize,
     /// Held while a class is mapped, so that it is mapped and charged for once.
@@ -106,7 +107,7 @@ impl<M: Default> Heap<M> {
             + pins.slots() * 128;
         budget.charge(bookkeeping)?;
         let (arenas, recent, parked) = Default::default();
-        let free = Mutex::new(Free { lists, arenas, recent, parked, transfers_begun: 0 });
+        let free = Mutex::new(Free { lists, arenas, recent, parked, transfers_begun: 0 }).into();
         let (transfers_ended, generations, bookkeeping) = (0.into(), 0.into(), bookkeeping.into());
         let pin_limit = AtomicU64::new(u64::MAX);
         Ok(Self {
@@ -236,11 +237,6 @@ impl<M: Default> Heap<M> {
         Generation::from_bits(generation)
     }
 
-    /// Whether any record on a page is pinned. Make the records that matter unreachable first.
-    pub fn is_pinned(&self, id: PageId) -> bool {
-        self.pins.any(|pool, location| self.pool(pool).page_of(location) == id)
-    }
-
     /// Lengthens a page so that a record of `bytes` fits, if sealing it now would waste more than a
     /// sixteenth and it is not too long already. Says whether the record now fits.
     pub fn stretch(&self, page: &mut OpenPage, bytes: usize, priority: Priority) -> bool {
@@ -349,56 +345,6 @@ impl<M: Default> Heap<M> {
         let is_lent = |id| self.pins.lasting().any(|(pool, at)| self.pool(pool).page_of(at) == id);
         let free = lock(&self.free);
         free.parked.iter().any(|&id| !is_lent(id)) || self.leaving.load(Relaxed) > 0
-    }
-
-    /// Pins a record for the thread numbered `reader`: see [`Pins`]. This fails rather than let pins
-    /// hold more than an eighth of the budget.
-    #[inline]
-    pub fn pin(&self, reader: usize, pool: PoolId, location: Location) -> Option<Pin<'_>> {
-        let (memory, share) = (self.pool(pool), self.pin_share());
-        // If every pin could hold such a page within the share, this one needs no common counter.
-        let is_light = |bytes: usize| bytes * self.pins.slots() <= share;
-        let weight = if location.extent().is_none() && is_light(self.geometry.stride) {
-            0
-        } else {
-            Some(memory.page(memory.page_of(location))?.bytes())
-                .filter(|&it| !is_light(it))
-                .unwrap_or(0)
-        };
-        // The share is read again after the pin's fence: either this sees a lower limit, or the
-        // `pinned_bytes` that follows `limit_pins` sees the pin.
-        self.pins.pin(reader, (pool, location), weight, share).filter(|_| self.pin_share() >= share)
-    }
-
-    /// The memory that weighed pins may hold. Pins of no weight may hold as much again.
-    #[inline]
-    fn pin_share(&self) -> usize {
-        // Pairs with the store in `limit_pins`, so a lifted limit shows the budget that replaced it.
-        let limit = self.pin_limit.load(SeqCst) as usize;
-        limit.min(self.budget.limit()) / 16
-    }
-
-    /// Caps new pins as if the budget's limit were at most `limit`. `usize::MAX` lifts the cap.
-    ///
-    /// Every pin either obeys the cap or is counted by a later call of
-    /// [`pinned_bytes`](Self::pinned_bytes) on this thread.
-    pub fn limit_pins(&self, limit: usize) {
-        // Pairs with the load in `pin_share`.
-        self.pin_limit.store(limit as u64, SeqCst);
-    }
-
-    /// The memory of the distinct pages that pins hold now, whether in use or freed. Brief pins do not count.
-    pub fn pinned_bytes(&self) -> usize {
-        let pages: BTreeSet<_> =
-            self.pins.lasting().map(|(pool, location)| self.pool(pool).page_of(location)).collect();
-        // A reader may have pinned a stale location, whose page was never opened.
-        pages.into_iter().filter_map(|id| self.pool(id.pool()).page(id)).map(Page::bytes).sum()
-    }
-
-    /// The pins, to ask whether a record may be rewritten.
-    #[inline]
-    pub fn pins(&self) -> &Pins {
-        &self.pins
     }
 }
 

@@ -66,7 +66,13 @@ impl<M: Default> Heap<M> {
     }
 
     /// Takes back the slots of a few orphans that are gone, and says whether there were any.
+    #[inline]
     pub(super) fn reuse_vacated(&self) -> bool {
+        self.orphanage.has_vacated() && self.list_vacated()
+    }
+
+    #[cold]
+    fn list_vacated(&self) -> bool {
         let vacated = self.orphanage.take_vacated();
         let any = !vacated.is_empty();
         for (id, bytes) in vacated {

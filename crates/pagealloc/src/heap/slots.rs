@@ -17,7 +17,7 @@ pub(super) struct FreeLists {
     /// Still resident.
     pub spare: u32,
     /// With no memory.
-    vacant: u32,
+    pub vacant: u32,
 }
 
 impl<M: Default> Heap<M> {
@@ -77,8 +77,11 @@ impl<M: Default> Heap<M> {
         self.with_spares(|| {
             let mut free = lock(&self.free);
             let lists = &mut free.lists[pool.index()][class];
-            let choice = if class == PageId::SHARED { 1 } else { CHOICE };
-            if let Some(id) = self.pop_nearest(&mut lists.spare, choice, bytes) {
+            let spare = match class {
+                PageId::SHARED => self.pop(&mut lists.spare),
+                _ => self.pop_nearest(&mut lists.spare, bytes),
+            };
+            if let Some(id) = spare {
                 free.transfers_begun += 1;
                 return Ok(Some((id, true)));
             }
@@ -134,11 +137,14 @@ impl<M: Default> Heap<M> {
     }
 
     /// Reserves the address space of a class, unless that has been done.
-    pub(super) fn map(&self, id: PoolId, class: usize) -> Result<(), Error> {
+    #[inline]
+    pub(super) fn map(&self, pool: PoolId, class: usize) -> Result<(), Error> {
+        if self.pool(pool).region(class).is_some() { Ok(()) } else { self.map_new(pool, class) }
+    }
+
+    #[cold]
+    fn map_new(&self, id: PoolId, class: usize) -> Result<(), Error> {
         let pool = self.pool(id);
-        if pool.region(class).is_some() {
-            return Ok(());
-        }
         self.with_spares(|| {
             let _mapping = lock(&self.mapping);
             if pool.region(class).is_none() {
@@ -230,10 +236,9 @@ impl<M: Default> Heap<M> {
         self.page(id).link.store(std::mem::replace(top, PageId::pack(Some(id))), Relaxed);
     }
 
-    /// Pops whichever of the first `choice` pages is nearest to `bytes`.
-    fn pop_nearest(&self, top: &mut u32, choice: usize, bytes: usize) -> Option<PageId> {
-        let mut popped: [_; CHOICE] =
-            std::array::from_fn(|index| if index < choice { self.pop(top) } else { None });
+    /// Pops whichever of the first few pages is nearest to `bytes`.
+    fn pop_nearest(&self, top: &mut u32, bytes: usize) -> Option<PageId> {
+        let mut popped: [_; CHOICE] = std::array::from_fn(|_| self.pop(top));
         let distance = |id: &PageId| self.page(*id).bytes().abs_diff(bytes);
         let nearest = popped.iter_mut().min_by_key(|id| id.as_ref().map_or(usize::MAX, distance));
         let nearest = nearest.and_then(Option::take);

@@ -218,6 +218,15 @@ pub fn prefetch(word: &AtomicU64) {
     bulk::prefetch(word);
 }
 
+/// The words of eight cache lines.
+pub type Lines = [AtomicU64; 64];
+
+/// Starts to bring eight cache lines in.
+#[inline(always)]
+pub fn prefetch_lines(lines: &Lines) {
+    bulk::prefetch_lines(lines);
+}
+
 /// Starts to bring a word's cache line in, ready to be written.
 #[inline]
 pub fn prefetch_for_write(word: &AtomicU64) {

@@ -82,3 +82,8 @@ pub fn prefetch_for_write(word: &AtomicU64) {
 pub fn equals(words: &[AtomicU64], bytes: &[u8]) -> bool {
     super::equals_each(words, bytes)
 }
+
+#[inline(always)]
+pub fn prefetch_lines(lines: &super::Lines) {
+    lines.iter().step_by(8).for_each(prefetch);
+}

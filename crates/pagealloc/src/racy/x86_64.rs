@@ -15,7 +15,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use self::wide::Need;
-use super::{BLOCK, LONG, Target};
+use super::{BLOCK, LONG, Lines, Target};
 use crate::WORD;
 
 /// Moves `len` bytes, at least sixteen. The last move overlaps the one before rather than branch on
@@ -208,6 +208,19 @@ pub fn equal_bytes(words: &[AtomicU64; 2], byte: u8) -> u32 {
 pub fn prefetch(word: &AtomicU64) {
     // SAFETY: a prefetch reads nothing and cannot fault.
     unsafe { asm!("prefetcht0 [{}]", in(reg) word, options(nostack, readonly, preserves_flags)) }
+}
+
+#[inline(always)]
+pub fn prefetch_lines(lines: &Lines) {
+    // SAFETY: as above.
+    unsafe {
+        asm!(
+            ".irp line, 0, 1, 2, 3, 4, 5, 6, 7",
+            r"prefetcht0 [{} + 64 * \line]",
+            ".endr",
+            in(reg) lines, options(nostack, readonly, preserves_flags),
+        );
+    }
 }
 
 #[inline]
