@@ -43,9 +43,13 @@ pub(crate) fn build(setup: &Setup) -> Option<Box<dyn Driver>> {
     if heap / segment < FEWEST_SEGMENTS || segment > LARGEST_SEGMENT {
         return None;
     }
-    // Dropping the oldest segment is its fastest policy; merging, Pelikan's default, hits more.
-    let policy =
-        if setup.timed { Policy::Fifo } else { Policy::Merge { max: 8, merge: 4, compact: 2 } };
+    // Dropping the oldest segment is its fastest policy; merging, Pelikan's default, hits more. With
+    // one time to live `RandomFifo` is `Fifo` without the sort, which panics beside another writer.
+    let policy = if setup.timed {
+        Policy::RandomFifo
+    } else {
+        Policy::Merge { max: 8, merge: 4, compact: 2 }
+    };
     let cache = Segcache::builder()
         .hash_power(slots.ilog2() as u8)
         .heap_size(heap / segment * segment)
