@@ -242,12 +242,18 @@ impl<S: Summary> Index<S> {
     #[inline(always)]
     pub fn prefetcher(&self) -> impl Fn(u64) {
         let geometry = self.geometry();
-        let buckets = self.tables[geometry.side()].buckets.reserved().as_chunks::<BUCKET_WORDS>().0;
+        let buckets = self.buckets_of(geometry);
         move |hash| {
             if let Some([first, ..]) = buckets.get(home_among(geometry.homes(), hash)) {
                 racy::prefetch_for_write(first);
             }
         }
+    }
+
+    /// The whole address space of the table that is in use, or that is being moved from.
+    #[inline(always)]
+    pub(crate) fn buckets_of(&self, geometry: Geometry) -> &[[AtomicU64; BUCKET_WORDS]] {
+        self.tables[geometry.side()].buckets.reserved().as_chunks().0
     }
 
     /// Asks the summaries. False only if no entry has this hash.

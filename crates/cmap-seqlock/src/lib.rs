@@ -46,7 +46,7 @@ pub use entry::{Entry, Full};
 pub use index::{Index, Summary};
 pub use map::Map;
 pub use pagealloc::{Error, Location};
-pub use read::{Candidate, Glance};
+pub use read::{Candidate, Glance, ScoreCell};
 pub use resize::Records;
 
 /// The atomics of the code that loom checks, and a hasher that its runs can repeat.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pagealloc::{Backoff, Location, racy};
 
 use crate::bucket::{Bucket, Control, Locked, Slot};
-use crate::index::{Geometry, Index, Summary};
+use crate::index::{Geometry, Index, Summary, home_among};
 use crate::primitive::AtomicU64;
 use crate::tags::Tag;
 
@@ -91,7 +91,42 @@ pub enum Glance<'a> {
     Unsure,
 }
 
+/// The score of a slot that was found without a lock. The slot may be another key's by now.
+#[derive(Clone, Copy, Debug)]
+pub struct ScoreCell<'a> {
+    bucket: Bucket<'a>,
+    slot: Slot,
+}
+
+impl ScoreCell<'_> {
+    /// As [`Candidate::score`].
+    #[inline(always)]
+    pub fn get(self) -> u8 {
+        self.bucket.score(self.slot)
+    }
+
+    /// As [`Candidate::set_score`].
+    #[inline(always)]
+    pub fn set(self, score: u8) {
+        self.bucket.set_score(self.slot, score);
+    }
+}
+
 impl<S: Summary> Index<S> {
+    /// Finds the score and the location in the first slot that may be a hash's, for a short run of
+    /// hashes. It waits for no lock and validates nothing, and during a resize it finds nothing.
+    #[inline(always)]
+    pub fn score_finder<'a>(&'a self) -> impl Fn(u64) -> Option<(ScoreCell<'a>, Location)> {
+        let geometry = self.geometry();
+        let buckets = if geometry.is_resizing() { &[] } else { self.buckets_of(geometry) };
+        #[inline(always)]
+        move |hash| {
+            let bucket = Bucket(buckets.get(home_among(geometry.homes(), hash))?);
+            let slot = bucket.matching(Tag::of(hash)).next()?;
+            Some((ScoreCell { bucket, slot }, bucket.location(slot)))
+        }
+    }
+
     #[inline]
     fn begin_read<'a>(&'a self, bucket: Bucket<'a>, geometry: Geometry) -> OptimisticRead<'a> {
         OptimisticRead {

@@ -115,7 +115,7 @@ mod scout;
 mod tally;
 mod tenure;
 
-pub use policy::{Remarc, Swept, Verdict};
+pub use policy::{Remarc, Swept, Turns, Verdict};
 pub use queue::{Occupancy, Queue};
 pub use score::Score;
 pub use tally::Tally;

@@ -57,6 +57,25 @@ pub enum Verdict {
     Evict,
 }
 
+/// Deals out sweeps between the queues.
+#[derive(Debug)]
+pub struct Turns<'a> {
+    /// The main queue's, in units of 2^-32.
+    share: u32,
+    owed_to_main: &'a AtomicU32,
+}
+
+impl Turns<'_> {
+    /// The queue whose turn it is.
+    #[inline]
+    pub fn take(&self) -> Queue {
+        // Threads that race here get the same turn, which favours neither queue.
+        let (owed, is_whole) = self.owed_to_main.load(Relaxed).overflowing_add(self.share);
+        self.owed_to_main.store(owed, Relaxed);
+        if is_whole || self.share == u32::MAX { Queue::Main } else { Queue::Probation }
+    }
+}
+
 /// Written a few times an epoch and read by every call.
 #[derive(Debug)]
 struct Published {
@@ -183,7 +202,7 @@ impl Remarc {
     #[inline(always)]
     pub fn verdict(&self, tally: &mut Tally, ghosts: &[AtomicU64], entry: Swept) -> Verdict {
         let fate = Fate::of(entry.score, entry.queue);
-        tally.census.count(entry.queue, entry.score);
+        tally.census.add(entry.queue, entry.score, 1);
         let has_claim = self.has_claim(fate, entry.bytes);
         // Votes are reads too, though few of them reach the score.
         if has_claim || entry.wanted_elsewhere {
@@ -225,11 +244,11 @@ impl Remarc {
         bytes: usize,
     ) -> Option<Score> {
         let fate = Fate::of(score, queue);
-        self.has_claim(fate, bytes).then(|| {
-            tally.census.count(queue, score);
-            tally.flow.kept = true;
-            fate.next
-        })
+        // No branch depends on the answer, which a processor cannot predict.
+        let has_claim = self.has_claim(fate, bytes);
+        tally.census.add(queue, score, has_claim.into());
+        tally.flow.kept |= has_claim;
+        has_claim.then_some(fate.next)
     }
 
     /// Whether [`verdict`](Self::verdict) is likely to keep an entry, for a sweep that prefetches.
@@ -258,6 +277,11 @@ impl Remarc {
     /// The queue whose oldest page is swept next; if it has no full page, sweep the other. Call it
     /// once for each page swept to make room, and for no other reason.
     pub fn victim(&self, occupancy: Occupancy) -> Queue {
+        self.turns(occupancy).take()
+    }
+
+    /// As [`victim`](Self::victim), for a run of sweeps that hardly changes the occupancy.
+    pub fn turns(&self, occupancy: Occupancy) -> Turns<'_> {
         let ledger = &self.ledger;
         for (latest, bytes) in ledger.bytes.iter().zip(occupancy.bytes) {
             latest.store(bytes, Relaxed);
@@ -266,9 +290,7 @@ impl Remarc {
         let [ratio, least] =
             [&ledger.ratio, &ledger.least_probation].map(|bits| f64::from_bits(bits.load(Relaxed)));
         let share = balance::main_sweeps(occupancy, ratio, least);
-        let owed = (share * f64::from(u32::MAX)) as u32;
-        let (_, whole_sweep) = ledger.owed_to_main.fetch_add(owed, Relaxed).overflowing_add(owed);
-        if whole_sweep || owed == u32::MAX { Queue::Main } else { Queue::Probation }
+        Turns { share: (share * f64::from(u32::MAX)) as u32, owed_to_main: &ledger.owed_to_main }
     }
 
     #[inline]

@@ -77,9 +77,9 @@ impl Default for Census {
 
 impl Census {
     #[inline(always)]
-    pub(crate) fn count(&mut self, queue: Queue, score: Score) {
+    pub(crate) fn add(&mut self, queue: Queue, score: Score, entries: u32) {
         let count = &mut self.0[queue.index()][score.index()];
-        *count = count.wrapping_add(1);
+        *count = count.wrapping_add(entries);
     }
 
     /// Moves the counts of `other` here.

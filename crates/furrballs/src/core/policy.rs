@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use crossbeam_utils::CachePadded;
 use policy_arc::{Promotions, Replacer, Rule, Storage};
-use policy_remarc::{Occupancy, Queue, Remarc, Score, Swept, Tally, Verdict};
+use policy_remarc::{Occupancy, Queue, Remarc, Score, Swept, Tally, Turns, Verdict};
 
 use super::{lock, thread_id};
 
@@ -146,6 +146,11 @@ impl<S: Storage> Eviction<S> {
     /// The queue to sweep next for room.
     pub fn victim(&self, occupancy: Occupancy) -> Queue {
         self.remarc.victim(occupancy)
+    }
+
+    /// As [`victim`](Self::victim), for a run of sweeps.
+    pub fn turns(&self, occupancy: Occupancy) -> Turns<'_> {
+        self.remarc.turns(occupancy)
     }
 
     /// Folds a writer's counts into the policy's, about once a page.

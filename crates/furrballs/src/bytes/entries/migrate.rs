@@ -40,7 +40,7 @@ impl Entries {
     /// if any. The caller holds no lock or pin.
     #[inline(never)]
     pub fn vote(&self, home: NodeIndex, key: &Key, owner: NodeIndex) -> Option<Move<'_>> {
-        let slot = self.nodes.lock_in(owner, key);
+        let slot = self.nodes.node(owner).lock(key);
         let location = slot.location()?;
         let mut entry = self.pages().entry_at(owner, location);
         let votes = entry.header.votes();

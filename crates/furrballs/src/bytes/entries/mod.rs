@@ -193,7 +193,7 @@ impl Entries {
     fn is_unpinned(&self, owner: NodeIndex, location: Location, value: &[u8]) -> bool {
         failpoint("unborrowed");
         let pins = self.pages().heap.pins();
-        value.len() >= 32 * pins.slots()
+        value.len() >= 32 * pins.used_slots()
             && !pins.any(|pool, pinned| pinned == location && pool == pool_of(owner))
     }
 

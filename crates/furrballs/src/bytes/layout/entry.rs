@@ -308,14 +308,19 @@ impl<'a> EntryRef<'a> {
     /// first lines do not wait for the header to arrive.
     #[inline(always)]
     pub fn prefetch_value(&self) {
-        const LINE: usize = 64 / WORD;
-        let mut groups = self.words.as_chunks::<{ 8 * LINE }>().0.iter();
-        let prefetch =
-            |group: &[AtomicU64; 8 * LINE]| group.iter().step_by(LINE).for_each(racy::prefetch);
-        groups.by_ref().take(MAX_SMALL / 512).for_each(prefetch);
-        groups
-            .take(self.header.stored_len().min(4096).saturating_sub(MAX_SMALL) / 512)
-            .for_each(prefetch);
+        const GROUP: usize = 512;
+        let Some((first, rest)) =
+            self.words.as_chunks().0.split_first_chunk::<{ MAX_SMALL / GROUP }>()
+        else {
+            return;
+        };
+        for lines in first {
+            racy::prefetch_lines(lines);
+        }
+        let more = self.header.stored_len().min(4096).saturating_sub(MAX_SMALL) / GROUP;
+        for lines in &rest[..more.min(rest.len())] {
+            racy::prefetch_lines(lines);
+        }
     }
 
     /// A copy of the value. The length is trusted, so validate the header first.

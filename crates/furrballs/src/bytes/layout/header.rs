@@ -114,12 +114,9 @@ impl Header {
     /// The length of the value with its count of shares.
     #[inline(always)]
     pub(super) fn stored_len(self) -> usize {
-        if self.is_huge() {
-            cold_path();
-            (self.0 >> Self::SIZES_SHIFT) as usize + MAX_OVERWRITABLE
-        } else {
-            self.short_len()
-        }
+        // With a branch, the compiler works out each length that follows from this one twice.
+        let huge_len = (self.0 >> Self::SIZES_SHIFT) as usize + MAX_OVERWRITABLE;
+        std::hint::select_unpredictable(self.is_huge(), huge_len, self.short_len())
     }
 
     /// The stored length of a value that is not huge.

@@ -11,7 +11,7 @@ mod small;
 use cmap_seqlock::Candidate;
 pub use gravity::Owner as NodeIndex;
 
-pub use self::entry::{EMPTY_BUFFER, EntryRef, MAX_ENTRY, MAX_KEY, NewEntry};
+pub use self::entry::{EMPTY_BUFFER, EntryRef, MAX_ENTRY, MAX_KEY, MAX_SMALL_KEY, NewEntry};
 pub use self::header::Header;
 pub use self::hole::Hole;
 pub use self::key::{Hasher, Key, Namespace};

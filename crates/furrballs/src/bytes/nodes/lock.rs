@@ -34,6 +34,18 @@ impl<'a> LockedKey<'a> {
     }
 }
 
+impl Node {
+    #[inline(always)]
+    pub fn lock(&self, key: &Key) -> LockedSlot<'_> {
+        let pool = &*self.pool;
+        self.index.lock(
+            key.hash,
+            #[inline(always)]
+            |location| EntryRef::at(pool.words(location)).has_key(key),
+        )
+    }
+}
+
 impl Nodes {
     #[inline(always)]
     pub fn lock_key(
@@ -53,23 +65,13 @@ impl Nodes {
                     (Some(stripe), owner.unwrap_or_else(&if_absent))
                 }
             };
-            let (node, slot) = (&**self.node(owner), self.lock_in(owner, key));
+            let (node, slot) = (&**self.node(owner), self.node(owner).lock(key));
             let entry = slot.location().map(|location| node.entry_at(location));
             let locked = LockedKey { slot, _stripe: stripe, node, entry };
             if guess.take().is_none() || locked.entry.is_some() {
                 return locked;
             }
         }
-    }
-
-    #[inline(always)]
-    pub fn lock_in(&self, owner: NodeIndex, key: &Key) -> LockedSlot<'_> {
-        let pool = &*self.node(owner).pool;
-        self.node(owner).index.lock(
-            key.hash,
-            #[inline(always)]
-            |location| EntryRef::at(pool.words(location)).has_key(key),
-        )
     }
 
     /// The node that probably has a key, by its tag alone.

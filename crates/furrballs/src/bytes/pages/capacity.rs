@@ -24,6 +24,8 @@ pub struct Capacity {
     pub writers: AtomicUsize,
     /// The largest shared page that had to be opened.
     pub widest_page: AtomicUsize,
+    /// How many pages a lane may refill at once.
+    pub refills: AtomicUsize,
     /// Whether pages differ in class or node, so that one that is freed may not suit the next writer.
     pub mixed: AtomicBool,
     /// Held to change the capacity, the budget's limit or what follows from them.
@@ -62,6 +64,7 @@ impl Capacity {
             has_listener,
             writers: 0.into(),
             widest_page: 0.into(),
+            refills: 1.into(),
             mixed: false.into(),
             resizing: Mutex::new(()),
         })
@@ -166,6 +169,8 @@ impl Pages {
             self.capacity.writers.load(Relaxed).max(1) + usize::from(self.page_count() >= 64);
         let wanted = sweeps * self.widest_page();
         self.budget().set_reserve(wanted.min(self.budget().limit() / 16).max(page));
+        // The holes of a cache with few pages must stay a small share of it.
+        self.capacity.refills.store(1 + self.budget().limit() / self.widest_page() / 16, Relaxed);
     }
 
     /// Whether fitting memory to entries has cost so many system calls that some waste is cheaper.

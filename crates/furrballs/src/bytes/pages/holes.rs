@@ -71,6 +71,11 @@ pub struct Holes {
     pages: [Option<Refill>; PAGES],
     /// The place of the page whose holes are taken up next. Pages take turns, oldest first.
     oldest: usize,
+    /// The pages that are held, and how many may be.
+    held: usize,
+    most: usize,
+    /// Whether a page may have run out of holes since [`take_spent`](Self::take_spent) last gave none.
+    has_spent: bool,
 }
 
 impl Holes {
@@ -79,6 +84,7 @@ impl Holes {
         let mut places = (0..PAGES).map(|step| (self.oldest + step) % PAGES);
         let Some(place) = places.find(|&place| self.pages[place].is_none()) else { return false };
         (self.pages[place], self.any) = (Some(refill), true);
+        self.held += 1;
         true
     }
 
@@ -86,9 +92,29 @@ impl Holes {
         self.pages.iter().flatten()
     }
 
-    /// Whether a lane that may refill `most` pages at once can take another.
-    pub fn has_place(&self, most: usize) -> bool {
-        self.pages().count() < most.min(PAGES)
+    /// Sets how many pages may be refilled at once.
+    pub fn limit(&mut self, pages: usize) {
+        self.most = pages.min(PAGES);
+    }
+
+    /// Whether the lane can take another page.
+    #[inline]
+    pub fn has_place(&self) -> bool {
+        self.held < self.most
+    }
+
+    /// Whether [`take_spent`](Self::take_spent) may make a place.
+    #[inline]
+    pub fn has_spent(&self) -> bool {
+        self.has_spent
+    }
+
+    /// Gives up one page that has no hole left.
+    #[inline]
+    pub fn take_spent(&mut self) -> Option<Refill> {
+        let page = self.has_spent.then(|| self.take_page(|_| false))?;
+        self.has_spent = page.is_some();
+        page
     }
 
     /// Gives up one page that has no hole left or that `chosen` picks.
@@ -103,10 +129,14 @@ impl Holes {
                 self.discard(index);
             }
         }
+        self.held -= 1;
         self.pages[place].take()
     }
 
+    #[inline]
     fn discard(&mut self, index: usize) {
+        let page = &self.pages[self.choices[index].page as usize];
+        self.has_spent |= page.is_some_and(|it| it.next.is_none());
         self.len -= 1;
         self.choices[index] = self.choices[self.len];
     }

@@ -10,7 +10,7 @@ use policy_remarc::{Queue, Tally};
 use super::holes::Holes;
 use super::{GarbageRatio, Guard, PageMeta, Pages, Refill, owner_of, pool_of};
 use crate::Error;
-use crate::bytes::layout::NodeIndex;
+use crate::bytes::layout::{EntryRef, NodeIndex};
 use crate::core::clock::Time;
 
 /// One writer's open pages on a node. Whoever allocates from one holds the lane until the entry is
@@ -25,7 +25,13 @@ pub struct WriterLane {
     pub appends: usize,
     /// Bytes appended that have not been paid for by sweeping.
     pub sweep_debt: usize,
+    /// The main queue's turns to be swept that wait for `holes` to have a place.
+    pub deferred_turns: usize,
+    /// The entries that evictions have decided, wrapping.
+    pub verdicts: usize,
     pub tally: Tally,
+    /// The bytes that have gone into holes since that last made the tally settle.
+    refilled_bytes: usize,
     owner: NodeIndex,
     has_written: bool,
     pub announcements: Batch,
@@ -39,11 +45,20 @@ impl WriterLane {
             pool,
             appends: 0,
             sweep_debt: 0,
+            deferred_turns: 0,
+            verdicts: 0,
             tally: Tally::default(),
+            refilled_bytes: 0,
             owner,
             has_written: false,
             announcements: Batch::new(owner),
         }
+    }
+
+    /// Whether a turn that was put off should be taken now.
+    #[inline]
+    pub fn wants_holes(&self) -> bool {
+        self.deferred_turns > 0 && self.holes.has_place()
     }
 
     pub fn has_room(&mut self, queue: Queue, bytes: usize) -> bool {
@@ -192,35 +207,45 @@ impl Pages {
     }
 
     fn list(&self, id: PageId, was_trimmed: bool, floor: GarbageRatio) {
-        self.by_node[owner_of(id).index()]
-            .sealed_bytes
-            .fetch_add(self.heap.page(id).bytes(), Relaxed);
+        let page = self.listed(id);
+        if page.notes.sole_hash().is_some() && !id.is_extent() {
+            let pool = self.pool(owner_of(id));
+            let first = EntryRef::at(pool.words(pool.start(id))).header;
+            if self.aligned(first.slot_bytes()) < page.filled() {
+                page.notes.set_sole_hash(None);
+            }
+        }
+        self.by_node[owner_of(id).index()].sealed_bytes.fetch_add(page.bytes(), Relaxed);
         let mut lists = self.lists();
-        let page = self.heap.page(id);
         // What a page tolerated while it was open is too much once it has been trimmed.
         if was_trimmed {
-            lists.reclassify(&self.heap, id, (Time::NEVER, page.notes.earliest()));
+            lists.reclassify(page, (Time::NEVER, page.notes.earliest()));
         }
-        lists.enqueue(&self.heap, id);
-        lists.insert(&self.heap, id, floor);
+        lists.enqueue(page);
+        lists.insert(page, floor);
     }
 
     /// Lists a page again whose holes have been filled, or given up.
     fn seal_refilled(&self, Refill { page: id, filled, .. }: Refill) {
-        let page = self.heap.page(id);
+        let page = self.listed(id);
         page.notes.add_garbage(-(filled as i32));
         page.notes.is_fragmented.store(page.notes.garbage() > page.filled() / 8, Relaxed);
-        self.lists().end_refill(&self.heap, id);
+        self.lists().end_refill(page);
     }
 
     /// Seals the pages that a lane has refilled, and says whether the lane can take another.
+    #[inline]
     pub fn make_place_for_refill(&self, lane: &mut WriterLane) -> bool {
-        while let Some(refill) = lane.holes.take_page(|_| false) {
+        while let Some(refill) = lane.holes.take_spent() {
             self.seal_refilled(refill);
-            self.policy.settle(&mut lane.tally);
+            lane.refilled_bytes += refill.filled;
+            if lane.refilled_bytes >= self.heap.page_bytes() {
+                lane.refilled_bytes = 0;
+                self.policy.settle(&mut lane.tally);
+            }
         }
-        // The holes of a cache with few pages must stay a small share of it.
-        lane.holes.has_place(1 + self.budget().limit() / self.widest_page() / 64)
+        lane.holes.limit(self.capacity.refills.load(Relaxed));
+        lane.holes.has_place()
     }
 
     /// Seals the pages in lanes that `chosen` picks, and says whether there were any. An open page that

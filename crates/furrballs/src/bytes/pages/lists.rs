@@ -6,61 +6,24 @@
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::sync::MutexGuard;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use pagealloc::{Page, PageId};
 use policy_remarc::Queue;
 
+use super::ring::{Chain, Listed, Ring};
 use super::{GarbageRatio, Heap, PageMeta};
 use crate::core::clock::Time;
-
-#[derive(Clone, Copy)]
-enum Chain {
-    Fifo,
-    Dirty,
-}
-
-/// The first and last page of a doubly linked list.
-type List = [u32; 2];
-const PREVIOUS: usize = 0;
-const NEXT: usize = 1;
-const FIRST: usize = 0;
-const LAST: usize = 1;
-
-fn links(heap: &Heap, page: PageId, chain: Chain) -> &[AtomicU32; 2] {
-    &heap.page(page).notes.links[chain as usize]
-}
-
-fn push(heap: &Heap, list: &mut List, chain: Chain, page: PageId) {
-    let packed = PageId::pack(Some(page));
-    let [previous, next] = links(heap, page, chain);
-    previous.store(list[LAST], Relaxed);
-    next.store(PageId::pack(None), Relaxed);
-    match PageId::unpack(std::mem::replace(&mut list[LAST], packed)) {
-        Some(last) => links(heap, last, chain)[NEXT].store(packed, Relaxed),
-        None => list[FIRST] = packed,
-    }
-}
-
-fn unlink(heap: &Heap, list: &mut List, chain: Chain, page: PageId) {
-    let [previous, next] = links(heap, page, chain).each_ref().map(|link| link.load(Relaxed));
-    match PageId::unpack(previous) {
-        Some(previous) => links(heap, previous, chain)[NEXT].store(next, Relaxed),
-        None => list[FIRST] = next,
-    }
-    match PageId::unpack(next) {
-        Some(next) => links(heap, next, chain)[PREVIOUS].store(previous, Relaxed),
-        None => list[LAST] = previous,
-    }
-}
 
 /// A page is *idle* unless a sweep has taken it. Only idle pages are listed by garbage and deadline.
 #[derive(Debug)]
 pub struct PageLists {
-    fifos: [List; Queue::COUNT],
+    fifos: [Ring; Queue::COUNT],
     /// By level. Clean pages are not listed.
-    dirty: [List; GarbageRatio::ALL.0 as usize + 1],
+    dirty: [Ring; GarbageRatio::ALL.0 as usize + 1],
+    /// A bit for each level that has a page.
+    dirty_levels: u64,
     by_due: BTreeSet<(Time, PageId)>,
     /// Only the pages whose earliest deadline comes before they are due.
     by_earliest: BTreeSet<(Time, PageId)>,
@@ -78,7 +41,8 @@ pub struct PageLists {
     pub garbage: usize,
     /// The pages in the FIFOs.
     pub pages: usize,
-    /// The pages that have left the FIFOs to be refilled, and their bytes.
+    /// The pages that have left the FIFOs to be refilled, with their number and bytes.
+    refilling: Ring,
     pub refilling_pages: usize,
     pub refilling_bytes: usize,
     idle_bytes: usize,
@@ -88,7 +52,8 @@ impl PageLists {
     pub fn new() -> Self {
         Self {
             fifos: Default::default(),
-            dirty: [List::default(); _],
+            dirty: [Ring::default(); _],
+            dirty_levels: 0,
             by_due: BTreeSet::new(),
             by_earliest: BTreeSet::new(),
             held: Vec::new(),
@@ -98,6 +63,7 @@ impl PageLists {
             slack: 0,
             garbage: 0,
             pages: 0,
+            refilling: Ring::default(),
             refilling_pages: 0,
             refilling_bytes: 0,
             idle_bytes: 0,
@@ -105,48 +71,62 @@ impl PageLists {
     }
 
     /// Adds a sealed page to the end of its FIFO, as one that is being swept.
-    pub fn enqueue(&mut self, heap: &Heap, page: PageId) {
-        let (queue, bytes) = queue_and_bytes(heap.page(page));
-        push(heap, &mut self.fifos[queue], Chain::Fifo, page);
+    pub fn enqueue(&mut self, page: Listed) {
+        let (queue, bytes) = queue_and_bytes(&page);
+        self.fifos[queue].push(Chain::Fifo, page);
         self.bytes[queue] += bytes;
         self.pages += 1;
         self.largest = self.largest.max(bytes);
     }
 
     /// Takes a page that is being swept out of its FIFO.
-    pub fn dequeue(&mut self, heap: &Heap, page: PageId) {
-        let (queue, bytes) = queue_and_bytes(heap.page(page));
-        unlink(heap, &mut self.fifos[queue], Chain::Fifo, page);
+    pub fn dequeue(&mut self, page: Listed) {
+        let (queue, bytes) = queue_and_bytes(&page);
+        self.fifos[queue].unlink(Chain::Fifo, page);
         self.bytes[queue] -= bytes;
         self.pages -= 1;
     }
 
     /// Takes a page that is being swept out of its FIFO, for a lane to refill.
-    pub fn begin_refill(&mut self, heap: &Heap, page: PageId) {
-        self.dequeue(heap, page);
-        heap.page(page).notes.set_queue(Queue::Main);
+    pub fn begin_refill(&mut self, page: Listed) {
+        self.dequeue(page);
+        page.notes.set_queue(Queue::Main);
+        self.refilling.push(Chain::Fifo, page);
         self.refilling_pages += 1;
-        self.refilling_bytes += heap.page(page).bytes();
+        self.refilling_bytes += page.bytes();
     }
 
     /// Makes a page that a lane has had available to sweeps again.
-    pub fn end_refill(&mut self, heap: &Heap, page: PageId) {
+    pub fn end_refill(&mut self, page: Listed) {
+        self.refilling.unlink(Chain::Fifo, page);
+        page.notes.set_sole_hash(None);
         self.refilling_pages -= 1;
-        self.refilling_bytes -= heap.page(page).bytes();
-        self.enqueue(heap, page);
-        self.insert(heap, page, GarbageRatio::NONE);
+        self.refilling_bytes -= page.bytes();
+        self.enqueue(page);
+        self.insert(page, GarbageRatio::NONE);
+    }
+
+    /// At most this much of the pages that are being refilled is not live entries.
+    pub fn refilling_slack(&self, heap: &Heap) -> usize {
+        let slack = |page: Listed| match page.notes.earliest() {
+            Time::NEVER => page.bytes().min(page.bytes() - page.filled() + page.notes.garbage()),
+            _ => page.bytes(),
+        };
+        self.refilling.iter(heap, Chain::Fifo).map(slack).sum()
     }
 
     /// Moves a page to the end of a FIFO.
-    pub fn requeue(&mut self, heap: &Heap, page: PageId, queue: Queue) {
-        self.dequeue(heap, page);
-        heap.page(page).notes.set_queue(queue);
-        self.enqueue(heap, page);
+    #[inline]
+    pub fn requeue(&mut self, page: Listed, queue: Queue) {
+        if !self.fifos[queue.index()].rotate_past(Chain::Fifo, page) {
+            self.dequeue(page);
+            page.notes.set_queue(queue);
+            self.enqueue(page);
+        }
     }
 
     /// Makes an enqueued page available to sweeps, as at least as dirty as `floor`.
-    pub fn insert(&mut self, heap: &Heap, id: PageId, floor: GarbageRatio) {
-        let page = heap.page(id);
+    pub fn insert(&mut self, page: Listed, floor: GarbageRatio) {
         let (notes, filled) = (&page.notes, page.filled());
         let mut ratio = floor;
         loop {
@@ -158,9 +138,10 @@ impl PageLists {
         notes.ratio.store(ratio.0, Relaxed);
         notes.idle.store(true, Relaxed);
         if ratio >= GarbageRatio::SOME {
-            push(heap, &mut self.dirty[usize::from(ratio.0)], Chain::Dirty, id);
+            self.dirty[usize::from(ratio.0)].push(Chain::Dirty, page);
+            self.dirty_levels |= 1 << ratio.0;
         }
-        let (earliest, due, tolerance) = deadline_keys(page, id);
+        let (earliest, due, tolerance) = deadline_keys(page);
         self.by_earliest.extend(earliest);
         self.by_due.extend(due);
         self.tolerance += tolerance;
@@ -171,8 +152,7 @@ impl PageLists {
 
     /// Reserves a page for a sweep, leaving it in its FIFO. Returns the page's garbage ratio, or
     /// `None` if the page is not idle.
-    pub fn take_for_sweep(&mut self, heap: &Heap, id: PageId) -> Option<GarbageRatio> {
-        let page = heap.page(id);
+    pub fn take_for_sweep(&mut self, page: Listed) -> Option<GarbageRatio> {
         let notes = &page.notes;
         if !notes.idle.load(Relaxed) {
             return None;
@@ -181,9 +161,11 @@ impl PageLists {
         notes.garbage_ceiling.store(u32::MAX, Relaxed);
         let ratio = GarbageRatio(notes.ratio.load(Relaxed));
         if ratio >= GarbageRatio::SOME {
-            unlink(heap, &mut self.dirty[usize::from(ratio.0)], Chain::Dirty, id);
+            let level = &mut self.dirty[usize::from(ratio.0)];
+            level.unlink(Chain::Dirty, page);
+            self.dirty_levels &= !(u64::from(level.first().is_none()) << ratio.0);
         }
-        let (earliest, due, tolerance) = deadline_keys(page, id);
+        let (earliest, due, tolerance) = deadline_keys(page);
         earliest.iter().for_each(|key| _ = self.by_earliest.remove(key));
         due.iter().for_each(|key| _ = self.by_due.remove(key));
         self.tolerance -= tolerance;
@@ -194,10 +176,10 @@ impl PageLists {
     }
 
     /// Brings a page's place up to date with its garbage, and lowers its earliest and due times.
-    pub fn reclassify(&mut self, heap: &Heap, page: PageId, (earliest, due): (Time, Time)) {
-        let (ratio, notes) = (self.take_for_sweep(heap, page), &heap.page(page).notes);
-        notes.lower_times(earliest, due);
-        ratio.into_iter().for_each(|ratio| self.insert(heap, page, ratio));
+    pub fn reclassify(&mut self, page: Listed, (earliest, due): (Time, Time)) {
+        let ratio = self.take_for_sweep(page);
+        page.notes.lower_times(earliest, due);
+        ratio.into_iter().for_each(|ratio| self.insert(page, ratio));
     }
 
     /// Keeps an extent from being freed until [`release`](Self::release).
@@ -222,18 +204,13 @@ impl PageLists {
     }
 
     /// Every page in the FIFOs.
-    pub fn all<'a>(&'a self, heap: &'a Heap) -> impl Iterator<Item = PageId> {
+    pub fn all<'a>(&'a self, heap: &'a Heap) -> impl Iterator<Item = Listed<'a>> {
         Queue::ALL.into_iter().flat_map(move |queue| self.fifo(heap, queue))
     }
 
-    /// The next page of a page's FIFO.
-    pub fn after(&self, heap: &Heap, page: PageId) -> Option<PageId> {
-        PageId::unpack(links(heap, page, Chain::Fifo)[NEXT].load(Relaxed))
-    }
-
-    fn fifo(&self, heap: &Heap, queue: Queue) -> impl Iterator<Item = PageId> {
-        let next = |&page: &PageId| self.after(heap, page);
-        std::iter::successors(PageId::unpack(self.fifos[queue.index()][FIRST]), next)
+    #[inline]
+    fn fifo<'a>(&self, heap: &'a Heap, queue: Queue) -> impl Iterator<Item = Listed<'a>> + use<'a> {
+        self.fifos[queue.index()].iter(heap, Chain::Fifo)
     }
 
     /// An available extent of more than `bytes`. Only a shrink leaves any, so the search is rare.
@@ -241,9 +218,8 @@ impl PageLists {
         if self.largest <= bytes {
             return None;
         }
-        let is_idle = |&page: &PageId| heap.page(page).notes.idle.load(Relaxed);
-        let is_larger = |&page: &PageId| page.is_extent() && heap.page(page).bytes() > bytes;
-        let found = self.all(heap).filter(is_larger).find(is_idle);
+        let is_larger = |page: &Listed| page.id.is_extent() && page.bytes() > bytes;
+        let found = self.all(heap).filter(is_larger).find(Listed::is_idle).map(|page| page.id);
         if !self.all(heap).any(|page| is_larger(&page)) {
             self.largest = bytes;
         }
@@ -259,18 +235,14 @@ impl PageLists {
     #[cfg(feature = "audit")]
     pub fn audit(&self, heap: &Heap) {
         let (mut sums, mut listed) = ([0; 4], 0);
-        for (id, page) in self
-            .all(heap)
-            .map(|id| (id, heap.page(id)))
-            .filter(|(_, page)| page.notes.idle.load(Relaxed))
-        {
+        for page in self.all(heap).filter(Listed::is_idle) {
             let ratio = GarbageRatio(page.notes.ratio.load(Relaxed));
             assert!(
                 ratio >= GarbageRatio::of(page.notes.garbage(), page.filled()),
                 "a page is filed too clean"
             );
             let (slack, garbage) = waste(page.bytes(), page.filled(), ratio);
-            let (earliest, due, tolerance) = deadline_keys(page, id);
+            let (earliest, due, tolerance) = deadline_keys(page);
             assert!(earliest.is_none_or(|key| self.by_earliest.contains(&key)));
             assert!(due.is_none_or(|key| self.by_due.contains(&key)));
             listed += earliest.iter().chain(&due).count();
@@ -280,29 +252,26 @@ impl PageLists {
         }
         assert_eq!(sums, [self.idle_bytes, self.slack, self.garbage, self.tolerance]);
         assert_eq!(listed, self.by_earliest.len() + self.by_due.len());
-        let bytes_of =
-            |queue| self.fifo(heap, queue).map(|id| heap.page(id).bytes()).sum::<usize>();
+        let bytes_of = |queue| self.fifo(heap, queue).map(|page| page.bytes()).sum::<usize>();
         assert_eq!((Queue::ALL.map(bytes_of), self.all(heap).count()), (self.bytes, self.pages));
         assert!(self.held.is_empty(), "an extent is still held");
     }
 
     /// The oldest available page of a FIFO.
-    pub fn oldest(&self, heap: &Heap, queue: Queue) -> Option<PageId> {
-        let mut page = PageId::unpack(self.fifos[queue.index()][FIRST])?;
-        while !heap.page(page).notes.idle.load(Relaxed) {
-            page = self.after(heap, page)?;
-        }
-        Some(page)
+    #[inline]
+    pub fn oldest<'a>(&self, heap: &'a Heap, queue: Queue) -> Option<Listed<'a>> {
+        self.fifo(heap, queue).find(Listed::is_idle)
     }
 
     /// Whether a page is the last of its FIFO.
-    pub fn is_newest(&self, heap: &Heap, page: PageId) -> bool {
-        self.fifos[heap.page(page).notes.queue().index()][LAST] == PageId::pack(Some(page))
+    pub fn is_newest(&self, page: Listed) -> bool {
+        self.fifos[page.notes.queue().index()].first() == Some(page.next(Chain::Fifo))
     }
 
     /// The dirtiest page, if it is at least as dirty as `floor`.
     pub fn dirtiest(&self, floor: GarbageRatio) -> Option<PageId> {
-        self.dirty[usize::from(floor.0)..].iter().rev().find_map(|list| PageId::unpack(list[FIRST]))
+        let level = self.dirty_levels.checked_ilog2().filter(|&level| level >= floor.0.into())?;
+        self.dirty[level as usize].first()
     }
 
     /// The page that is due first, and when.
@@ -364,8 +333,9 @@ fn queue_and_bytes(page: &Page<PageMeta>) -> (usize, usize) {
 type DeadlineKey = Option<(Time, PageId)>;
 
 /// A page's keys by its earliest deadline and by when it is due, and its tolerance.
-fn deadline_keys(page: &Page<PageMeta>, id: PageId) -> (DeadlineKey, DeadlineKey, usize) {
-    let (earliest, due) = (page.notes.earliest(), page.notes.due());
+#[inline]
+fn deadline_keys(page: Listed) -> (DeadlineKey, DeadlineKey, usize) {
+    let (id, earliest, due) = (page.id, page.notes.earliest(), page.notes.due());
     let (surveyed, unsurveyed) = PageMeta::tolerance(page.bytes());
     let tolerance = if earliest < due { surveyed + unsurveyed } else { 0 };
     (

@@ -54,8 +54,8 @@ pub struct PageMeta {
     queue: AtomicU8,
     /// Whether so many of the page's holes went unfilled that its next sweep should empty it.
     pub is_fragmented: AtomicBool,
-    /// The hash of the page's only entry, if a sweep has found just one. Otherwise zero.
-    pub sole_hash: AtomicU64,
+    /// The hash of the first entry while the page is open. After that, zero unless the entry is alone.
+    sole_hash: AtomicU64,
     /// No entry expires before this.
     earliest: AtomicU64,
     /// Before this, no more than [`PageMeta::tolerance`] has expired.
@@ -74,7 +74,7 @@ impl PageMeta {
     pub fn reset(&self, queue: Queue) {
         self.garbage.store(0, Relaxed);
         self.is_fragmented.store(false, Relaxed);
-        self.sole_hash.store(0, Relaxed);
+        self.set_sole_hash(None);
         self.clear_deadlines();
         self.garbage_ceiling.store(u32::MAX, Relaxed);
         self.set_queue(queue);
@@ -87,6 +87,16 @@ impl PageMeta {
 
     pub fn set_queue(&self, queue: Queue) {
         self.queue.store(queue.index() as u8, Relaxed);
+    }
+
+    /// The hash of a sealed page's entry, if it is known to have only one.
+    #[inline]
+    pub fn sole_hash(&self) -> Option<u64> {
+        Some(self.sole_hash.load(Relaxed)).filter(|&hash| hash != 0)
+    }
+
+    pub fn set_sole_hash(&self, hash: Option<u64>) {
+        self.sole_hash.store(hash.unwrap_or(0), Relaxed);
     }
 
     pub fn garbage(&self) -> usize {

@@ -11,6 +11,7 @@ mod loans;
 mod lock_pool;
 mod meta;
 mod policy;
+mod ring;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
@@ -29,6 +30,7 @@ pub use self::loans::{PinnedValue, held_value};
 pub use self::lock_pool::{Guard, LockPool};
 pub use self::meta::{GarbageRatio, PageMeta};
 pub use self::policy::{Ghosts, LIST_STEP, ListMemory};
+pub use self::ring::{Chain, Listed};
 use super::Settings;
 use super::layout::{EntryRef, Header, NodeIndex};
 use crate::Error;
@@ -131,9 +133,14 @@ impl Pages {
         LockedLists { lists: lock(&self.lists), next_expiry: &self.next_expiry }
     }
 
+    #[inline]
+    pub fn listed(&self, id: PageId) -> Listed<'_> {
+        Listed::new(&self.heap, id)
+    }
+
     /// Every page in use, with the bytes that it has filled. Pages must not be opened or freed meanwhile.
     pub fn all(&self) -> Vec<(PageId, usize)> {
-        let mut sealed: Vec<_> = self.lists().all(&self.heap).collect();
+        let mut sealed: Vec<_> = self.lists().all(&self.heap).map(|page| page.id).collect();
         let mut pages = Vec::new();
         for (lane, _) in self.by_node.iter().flat_map(|node| node.lanes.each()) {
             pages.extend(lane.open.iter().flatten().map(|page| (page.id(), page.filled())));
@@ -166,11 +173,11 @@ impl Pages {
     }
 
     /// Frees a page that was swept clean.
-    pub fn free(&self, id: PageId) {
-        let bytes = self.heap.page(id).bytes();
+    pub fn free(&self, page: Listed) {
+        let (id, bytes) = (page.id, page.bytes());
         self.in_flight.add(bytes);
         let mut lists = self.lists();
-        lists.dequeue(&self.heap, id);
+        lists.dequeue(page);
         let is_held = lists.defer_free(id);
         if is_held {
             self.held.add(bytes);
@@ -274,7 +281,7 @@ impl Pages {
 
     #[cold]
     pub fn reclassify(&self, page: PageId, times: (Time, Time)) {
-        self.lists().reclassify(&self.heap, page, times);
+        self.lists().reclassify(self.listed(page), times);
         self.reclassifications.fetch_add(1, Relaxed);
     }
 }

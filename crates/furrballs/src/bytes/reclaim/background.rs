@@ -39,7 +39,11 @@ impl Reclaimer {
         (bytes, extent): (usize, PageId),
         removals: &mut Removals,
     ) {
-        self.pay(owner, (bytes, Some(extent)), 0, removals);
+        let mut lane = self.nodes().node(owner).pages.lanes.lock();
+        lane.appends = lane.appends.wrapping_add(1);
+        let appends = lane.appends;
+        drop(lane);
+        self.pay(owner, (bytes, Some(extent)), appends, removals);
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@ mod select;
 mod survey;
 mod sweep;
 mod verdicts;
+mod victim;
 
 use std::sync::atomic::AtomicBool;
 

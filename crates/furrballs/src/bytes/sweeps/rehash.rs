@@ -46,7 +46,12 @@ impl Sweeps {
     /// for the entries that will fit, so that the last resize is done before eviction starts.
     fn better_size(&self, buckets: usize, entries: usize) -> Option<usize> {
         let buckets_for = |entries: f64| Index::<NodeFilter>::homes_for(entries as usize);
-        let growth = self.pages().budget().limit() as f64 / self.pages().budget().in_use() as f64;
+        let in_use = self.pages().budget().in_use() as f64;
+        let growth = self.pages().budget().limit() as f64 / in_use;
+        // At the usual load one read in twelve leaves the fast path. Large entries can spare a hundredth
+        // of their size for a sparser index.
+        let mean_bytes = in_use / self.nodes().entry_count().max(1) as f64;
+        let entries = (entries as f64 * (0.875 + mean_bytes / 1024.0).clamp(1.0, 2.0)) as usize;
         let expected = entries as f64 * growth.clamp(1.0, 2.4);
         let too_small = entries > 8 * buckets
             || (entries > 6 * buckets && buckets_for(0.85 * expected) > buckets);

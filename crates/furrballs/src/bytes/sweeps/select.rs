@@ -2,29 +2,30 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use cmap_seqlock::Glance;
-use pagealloc::{PageId, os_page_bytes, racy};
-use policy_remarc::{Occupancy, Queue, Score, Tally};
+use pagealloc::{PageId, os_page_bytes};
 
-use super::sweep::VISIT_BYTES;
 use super::{Effort, Survey, Sweep, SweepKind, Sweeps};
-use crate::bytes::pages::{GarbageRatio, PageLists, PageMeta, owner_of};
+use crate::bytes::pages::{GarbageRatio, PageLists, PageMeta, WriterLane};
 use crate::core::clock::Time;
 
 /// How often a call tries again for room that the budget seems to have. After that, what the
 /// call lacks is taken to be something else, such as a page's address space.
 const RETRIES: usize = 16;
-/// The most pages that are passed over while the lists stay locked.
-const PASSES: usize = 32;
 
 impl Sweeps {
     /// Takes the page that is most worth sweeping, if any is.
     pub fn plan(&self, effort: &mut Effort) -> Option<Sweep> {
-        self.take(|lists| self.choose(lists, effort))
+        let mut lane = self.hand_lane();
+        self.take(|lists| self.choose(lists, lane.as_deref_mut(), effort))
     }
 
     /// The mildest sweep that `effort` calls for. Only the last resorts evict.
-    fn choose(&self, lists: &mut PageLists, effort: &mut Effort) -> Option<(PageId, SweepKind)> {
+    fn choose(
+        &self,
+        lists: &mut PageLists,
+        lane: Option<&mut WriterLane>,
+        effort: &mut Effort,
+    ) -> Option<(PageId, SweepKind)> {
         // Compaction that keeps failing for want of room must give way.
         let compact = |floor| {
             let floor = if effort.failed_compactions > 2 { GarbageRatio::ALL } else { floor };
@@ -36,8 +37,11 @@ impl Sweeps {
         // These sweeps are nearly free, and keep the cache's footprint small and warm.
         let cheap = compact(GarbageRatio::MOSTLY)
             .or_else(|| effort.may_search().then(|| expired(effort.thorough))?);
-        if cheap.is_some() || !(effort.urgent || self.pages().is_memory_short()) {
+        if cheap.is_some() {
             return cheap;
+        }
+        if !(effort.urgent || self.pages().is_memory_short()) {
+            return self.victim_for_holes(lists, lane?, effort);
         }
         let is_full = self.is_full(lists);
         let may_evict = is_full && self.pages().policy.lists().is_none();
@@ -56,7 +60,7 @@ impl Sweeps {
             return Some(purge);
         }
         let must_evict = effort.must_evict && !self.is_reclaim_in_progress(lists, effort);
-        (may_evict || must_evict).then(|| self.victim(lists, effort))?
+        (may_evict || must_evict).then(|| self.victim(lists, lane, effort))?
     }
 
     /// The search of a page, if its time has come.
@@ -97,7 +101,8 @@ impl Sweeps {
     ) -> Option<Sweep> {
         let mut lists = self.pages().lists();
         let (page, kind) = choose(&mut lists)?;
-        lists.take_for_sweep(&self.pages().heap, page);
+        let page = self.pages().listed(page);
+        lists.take_for_sweep(page);
         Some(Sweep::new(self.pages(), page, kind))
     }
 
@@ -113,12 +118,13 @@ impl Sweeps {
             .pages_in_use
             .load(Relaxed)
             .saturating_sub(lists.pages + lists.refilling_pages);
-        let unsealed = open * self.pages().heap.page_bytes() + lists.refilling_bytes;
         let expired = lists
             .first_to_expire()
             .map_or(0, |_| lists.expired_at_most(&self.pages().heap, self.entries.clock().now()));
-        let doubtful = lists.slack + expired + unsealed;
-        in_use.saturating_sub(doubtful) >= self.pages().eviction_threshold()
+        let doubtful = lists.slack + expired + open * self.pages().widest_page();
+        let least = self.pages().eviction_threshold() + doubtful;
+        in_use >= least + lists.refilling_bytes
+            || in_use >= least + lists.refilling_slack(&self.pages().heap)
     }
 
     /// Whether a cache that is not full may yet have room without evicting, once other threads have
@@ -134,58 +140,5 @@ impl Sweeps {
             || (self.pages().budget().available() + reserved >= effort.needed
                 && effort.retries < RETRIES);
         coming && !self.is_full(lists)
-    }
-
-    /// The page to evict from.
-    fn victim(&self, lists: &mut PageLists, effort: &mut Effort) -> Option<(PageId, SweepKind)> {
-        let (entries, mut tally, mut passes) = (self.nodes().entry_count(), Tally::default(), 0);
-        let mut page = self.oldest(lists, entries, effort)?;
-        while passes < PASSES && effort.may_keep() && self.pass_over(lists, page, &mut tally) {
-            (passes, effort.kept) = (passes + 1, effort.kept + VISIT_BYTES);
-            page = self.oldest(lists, entries, effort)?;
-        }
-        if passes > 0 {
-            self.pages().policy.settle(&mut tally);
-        }
-        // The next eviction from this queue starts by reading that page's first entry.
-        if let Some(next) = lists.after(&self.pages().heap, page) {
-            let words = self.pages().pool(owner_of(next)).walk(next).words(0);
-            words.first().into_iter().for_each(racy::prefetch_for_write);
-        }
-        self.pages().policy.start_evicting();
-        Some((page, SweepKind::Evict))
-    }
-
-    /// The oldest page of the queue that the policy names.
-    fn oldest(&self, lists: &PageLists, entries: usize, effort: &Effort) -> Option<PageId> {
-        let preferred = self.pages().policy.victim(Occupancy { bytes: lists.bytes, entries });
-        // One large entry can be a whole queue, and has had no lap while it is the newest there.
-        let is_fair = |&page: &PageId| {
-            let is_new = effort.written == Some(page) || lists.is_newest(&self.pages().heap, page);
-            effort.must_evict || !page.is_extent() || !is_new
-        };
-        (std::iter::once(preferred).chain(Queue::ALL))
-            .find_map(|queue| lists.oldest(&self.pages().heap, queue).filter(is_fair))
-    }
-
-    /// Gives a page its next lap without a sweep, if the page has one entry and that has earned it. On
-    /// several nodes the entry's votes count too, which only a sweep reads.
-    fn pass_over(&self, lists: &mut PageLists, id: PageId, tally: &mut Tally) -> bool {
-        let (page, policy) = (self.pages().heap.page(id), &self.pages().policy);
-        let (hash, node) = (page.notes.sole_hash.load(Relaxed), self.nodes().node(owner_of(id)));
-        if hash != 0
-            && self.nodes().numa.is_none()
-            && policy.lists().is_none()
-            // A look that waited for the bucket would take the locks out of order.
-            && let Glance::Maybe(slot) = node.index.glance(hash)
-            && node.pool.page_of(slot.location()) == id
-            && let score = Score::from_bits(slot.score())
-            && let Some(score) = policy.renewal(tally, page.notes.queue(), score, page.filled())
-        {
-            slot.set_score(score.bits());
-            lists.requeue(&self.pages().heap, id, Queue::Main);
-            return true;
-        }
-        false
     }
 }

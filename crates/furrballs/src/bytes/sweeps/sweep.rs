@@ -17,7 +17,7 @@ use crate::bytes::entries::Removals;
 use crate::bytes::failpoint::failpoint;
 use crate::bytes::layout::{EntryRef, Hole};
 use crate::bytes::nodes::Node;
-use crate::bytes::pages::{GarbageRatio, Pages, Refill, owner_of};
+use crate::bytes::pages::{GarbageRatio, Listed, Pages, Refill, owner_of};
 
 /// A step takes up to this many entries, or bytes of them, and passes over up to this many others.
 pub(super) const STEP_ENTRIES: usize = 16;
@@ -25,6 +25,8 @@ const STEP_BYTES: usize = 8192;
 const STEP_SKIPS: usize = 64;
 /// A step that copies few of its entries, if any, takes this many bytes.
 const LONG_STEP_BYTES: usize = 64 << 10;
+/// Evictions look at the size of the index once for this many entries.
+const REHASH_VERDICTS: usize = 128;
 /// Deciding an entry in place costs about as much as copying this many bytes.
 pub(super) const VISIT_BYTES: usize = 128;
 
@@ -46,6 +48,14 @@ impl SweepKind {
     }
 }
 
+/// An entry that a sweep has reached. It may have changed or died since.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Found {
+    pub hash: u64,
+    pub offset: u32,
+    pub bytes: u32,
+}
+
 /// A sweep in progress. It has taken its page, so that no other sweep touches the page.
 #[derive(Debug)]
 pub struct Sweep {
@@ -59,8 +69,9 @@ pub struct Sweep {
     /// How far the page has been walked, and how far it goes.
     offset: usize,
     filled: usize,
-    /// The offsets and hashes of the entries that the next step decides.
-    pub(super) found: [(usize, u64); STEP_ENTRIES],
+    has_begun: bool,
+    /// The entries that the next step decides.
+    pub(super) found: [Found; STEP_ENTRIES],
     pub(super) found_len: usize,
     /// The bytes of the entries that were kept.
     pub(super) kept: usize,
@@ -72,25 +83,32 @@ pub struct Sweep {
     pub(super) expired: bool,
     /// The queue for the page, if an entry that was kept has stayed on it.
     pub(super) stays: Option<Queue>,
-    /// The page's node, and those that entries have moved to.
+    /// The nodes whose indexes are worth a look when the sweep ends.
     pub(super) touched: TouchedNodes,
 }
 
 impl Sweep {
     /// Starts on a page that has been taken from the lists.
-    pub fn new(pages: &Pages, page: PageId, kind: SweepKind) -> Self {
-        let notes = &pages.heap.page(page).notes;
+    #[inline]
+    pub fn new(pages: &Pages, page: Listed, kind: SweepKind) -> Self {
+        let notes = &page.notes;
         if let SweepKind::Expire(_) = kind {
             notes.clear_deadlines();
             // Pairs with the fence in `advance_deadline`.
             fence(SeqCst);
         }
+        // Evictions come often and change little, so they count toward a look instead.
+        let touched = match kind {
+            SweepKind::Evict if !pages.is_shrinking() => TouchedNodes::default(),
+            _ => TouchedNodes::default().with(owner_of(page.id)),
+        };
         Self {
             kind,
-            page,
+            page: page.id,
+            has_begun: false,
             queue: notes.queue(),
             offset: 0,
-            filled: pages.heap.page(page).filled(),
+            filled: page.filled(),
             found: Default::default(),
             found_len: 0,
             is_in_place: false,
@@ -100,13 +118,18 @@ impl Sweep {
             reclassifications: pages.reclassifications.load(Relaxed),
             expired: false,
             stays: None,
-            touched: TouchedNodes::default().with(owner_of(page)),
+            touched,
         }
     }
 
     #[inline(always)]
-    pub(super) fn keep_in_place(&mut self, queue: Queue, bytes: usize, effort: &mut Effort) {
-        effort.kept += bytes.min(VISIT_BYTES);
+    pub(super) fn keep_in_place(
+        &mut self,
+        queue: Queue,
+        (entries, bytes): (usize, usize),
+        effort: &mut Effort,
+    ) {
+        effort.kept += bytes.min(entries * VISIT_BYTES);
         self.kept += bytes;
         self.stays = Some(queue);
     }
@@ -125,7 +148,7 @@ impl Sweeps {
     /// Stops an eviction that an earlier call left unfinished, if the cache is no longer full.
     pub fn reconsider(&self, sweep: &mut Sweep) {
         if matches!(sweep.kind, SweepKind::Evict)
-            && sweep.offset > 0
+            && sweep.has_begun
             && !self.is_full(&self.pages().lists())
         {
             if sweep.is_in_place {
@@ -162,18 +185,17 @@ impl Sweeps {
         let owner = owner_of(sweep.page);
         let (node, walk) = (&**self.nodes().node(owner), self.pages().pool(owner).walk(sweep.page));
         let before = sweep.offset;
-        if before == 0 && matches!(sweep.kind, SweepKind::Evict) {
-            sweep.is_in_place = self.suits_in_place(sweep, node, walk);
+        if !std::mem::replace(&mut sweep.has_begun, true) && matches!(sweep.kind, SweepKind::Evict)
+        {
+            self.begin_eviction(sweep, node, walk);
         }
         if self.pages().policy.lists().is_none()
             && self.entries.notifier.is_none()
             && matches!(sweep.kind, SweepKind::Evict)
         {
-            self.apply_batch::<true>(sweep, node, walk, effort, removals);
-            self.find_next::<true>(sweep, node, walk);
+            self.advance::<true>(sweep, node, walk, effort, removals);
         } else {
-            self.apply_batch::<false>(sweep, node, walk, effort, removals);
-            self.find_next::<false>(sweep, node, walk);
+            self.advance::<false>(sweep, node, walk, effort, removals);
         }
         let mut walked = sweep.offset - before;
         if sweep.is_in_place && sweep.stays.is_some() {
@@ -190,43 +212,79 @@ impl Sweeps {
         }
         let touched = sweep.touched;
         match self.end(sweep, effort) {
-            Some(kind) => *sweep = Sweep::new(self.pages(), sweep.page, kind),
+            Some(kind) => *sweep = Sweep::new(self.pages(), self.pages().listed(sweep.page), kind),
             None => *sweeper = None,
         }
         Some(touched)
     }
 
-    /// Whether to evict from a page in place. Holes are made only as fast as they are filled.
-    fn suits_in_place(&self, sweep: &mut Sweep, node: &Node, walk: Walk) -> bool {
-        let (first, notes) =
-            (EntryRef::on(walk.words(0), 0), &self.pages().heap.page(sweep.page).notes);
-        let stride = walk.after(0, first.header.slot_bytes());
-        // If entries are alike, the first step need not wait for each header in turn.
-        for offset in (stride..sweep.filled).step_by(stride).take(STEP_ENTRIES) {
-            prefetch_entry(walk.words(0), offset);
+    /// Decides whether to evict from a page in place. Holes are made only as fast as they are filled.
+    fn begin_eviction(&self, sweep: &mut Sweep, node: &Node, walk: Walk) {
+        let notes = &self.pages().heap.page(sweep.page).notes;
+        if notes.sole_hash().is_none() {
+            let first = EntryRef::on(walk.words(0), 0);
+            let stride = walk.after(0, first.header.slot_bytes());
+            // If entries are alike, the first step need not wait for each header in turn.
+            let mut offset = stride;
+            while offset < sweep.filled.min(stride * STEP_ENTRIES) {
+                prefetch_entry(walk.words(0), offset);
+                offset += stride;
+            }
+            if stride >= sweep.filled && !first.header.is_dead() {
+                notes.set_sole_hash(Some(first.hash(&self.nodes().hasher)));
+            }
         }
-        let is_sole = stride >= sweep.filled;
-        let hash = (is_sole && !first.header.is_dead()).then(|| first.hash(&self.nodes().hasher));
-        notes.sole_hash.store(hash.unwrap_or(0), Relaxed);
-        sweep.has_sole_entry = is_sole;
-        if is_sole {
-            return true;
+        if let Some(hash) = notes.sole_hash() {
+            debug_assert!({
+                let first = EntryRef::on(walk.words(0), 0);
+                walk.after(0, first.header.slot_bytes()) >= sweep.filled
+                    && first.hash(&self.nodes().hasher) == hash
+            });
+            sweep.found[0] = Found { hash, offset: 0, bytes: sweep.filled as u32 };
+            (sweep.offset, sweep.found_len) = (sweep.filled, 1);
+            (sweep.has_sole_entry, sweep.is_in_place) = (true, true);
+            return;
         }
-        (sweep.queue == Queue::Main || self.probation_survives.load(Relaxed))
+        sweep.is_in_place = (sweep.queue == Queue::Main || self.probation_survives.load(Relaxed))
             && sweep.filled < Hole::PAGE_LIMIT
             && !notes.is_fragmented.load(Relaxed)
-            && self.pages().make_place_for_refill(&mut node.pages.lanes.lock())
+            && self.pages().make_place_for_refill(&mut node.pages.lanes.lock());
+    }
+
+    /// Decides the entries that were found, and finds the next.
+    #[inline(always)]
+    fn advance<const FAST_EVICT: bool>(
+        &self,
+        sweep: &mut Sweep,
+        node: &Node,
+        walk: Walk,
+        effort: &mut Effort,
+        removals: &mut Removals,
+    ) {
+        if sweep.found_len > 0 {
+            let mut lane = node.pages.lanes.lock();
+            let verdicts = lane.verdicts;
+            lane.verdicts = verdicts.wrapping_add(sweep.found_len);
+            if verdicts / REHASH_VERDICTS != lane.verdicts / REHASH_VERDICTS {
+                sweep.touched = sweep.touched.with(node.owner);
+            }
+            if FAST_EVICT && sweep.is_in_place && !sweep.has_sole_entry {
+                self.renew_batch(sweep, &mut lane, node, walk, effort);
+            }
+            self.apply_batch::<FAST_EVICT>(sweep, &mut lane, node, walk, effort, removals);
+        }
+        if sweep.offset < sweep.filled {
+            self.find_next::<FAST_EVICT>(sweep, node, walk);
+        }
     }
 
     /// `FAST_EVICT` says that this is an eviction under the default policy with no listener,
     /// and compiles the other cases out.
     #[inline(never)]
     fn find_next<const FAST_EVICT: bool>(&self, sweep: &mut Sweep, node: &Node, walk: Walk) {
-        let ghosts = if FAST_EVICT || matches!(sweep.kind, SweepKind::Evict) {
-            self.pages().ghosts.as_slice()
-        } else {
-            &[]
-        };
+        let evicts = FAST_EVICT || matches!(sweep.kind, SweepKind::Evict);
+        let ghosts =
+            if evicts && !sweep.is_in_place { self.pages().ghosts.as_slice() } else { &[] };
         let (mut offset, mut found) = (sweep.offset, 0);
         let mut end =
             sweep.filled.min(offset + if FAST_EVICT { LONG_STEP_BYTES } else { STEP_BYTES });
@@ -252,7 +310,7 @@ impl Sweeps {
                 let hash = entry.hash(&self.nodes().hasher);
                 buckets(hash);
                 Remarc::ghost_line(ghosts, hash).into_iter().for_each(racy::prefetch_for_write);
-                sweep.found[found] = (at, hash);
+                sweep.found[found] = Found { hash, offset: at as u32, bytes: (offset - at) as u32 };
                 found += 1;
             } else if skips > 0 {
                 // What is passed over costs a header, whatever its size.
@@ -266,7 +324,7 @@ impl Sweeps {
 
     /// Frees a sweep's page or puts it back. Returns the sweep that should follow at once, if any.
     fn end(&self, sweep: &Sweep, effort: &mut Effort) -> Option<SweepKind> {
-        let (heap, page) = (&self.pages().heap, sweep.page);
+        let page = self.pages().listed(sweep.page);
         if matches!(sweep.kind, SweepKind::Evict) && sweep.queue == Queue::Probation {
             let survives = 2 * sweep.kept > sweep.filled;
             if self.probation_survives.load(Relaxed) != survives {
@@ -277,18 +335,18 @@ impl Sweeps {
             self.pages().free(page);
             return None;
         }
-        let notes = &heap.page(page).notes;
+        let notes = &page.notes;
         notes.add_garbage(sweep.departed as i32);
-        if sweep.is_in_place && sweep.stays == Some(Queue::Main) && self.hand_to_lane(sweep) {
+        if sweep.is_in_place && sweep.stays == Some(Queue::Main) && self.hand_to_lane(page) {
             return None;
         }
         let ratio = GarbageRatio::of(notes.garbage(), sweep.filled);
         let mut lists = self.pages().lists();
         match (&sweep.kind, sweep.stays) {
-            (SweepKind::Evict, Some(queue)) => lists.requeue(heap, page, queue),
+            (SweepKind::Evict, Some(queue)) => lists.requeue(page, queue),
             (SweepKind::Compact, _) => effort.failed_compactions += 1,
             (SweepKind::Expire(survey), _) => {
-                lists.reclassify(heap, page, survey.result());
+                lists.reclassify(page, survey.result());
                 // Expired entries make room before live ones, even at the price of much copying.
                 if sweep.expired
                     && ratio >= GarbageRatio::SIXTEENTH
@@ -299,25 +357,27 @@ impl Sweeps {
             }
             _ => {}
         }
-        lists.insert(heap, page, GarbageRatio::NONE);
+        lists.insert(page, GarbageRatio::NONE);
         None
     }
 
     /// Gives a lane the holes of a page that was swept in place, if there are any that it can take.
-    fn hand_to_lane(&self, &Sweep { page, filled, .. }: &Sweep) -> bool {
+    fn hand_to_lane(&self, listed: Listed) -> bool {
+        let (page, filled, notes) = (listed.id, listed.filled(), &listed.notes);
         let (heap, node) = (&self.pages().heap, self.nodes().node(owner_of(page)));
         failpoint("swept in place");
-        let notes = &heap.page(page).notes;
         let has_holes = notes.garbage() > 0 && !page.is_extent() && filled < Hole::PAGE_LIMIT;
         let refill = has_holes.then(|| Refill::prepare(page, node.pool.walk(page), filled));
         // Hints into the page must go stale: a hole's words will be anything, and scores have fallen.
         // The holes come first, or an entry could be hinted at in the new generation and then become one.
-        heap.renew(page);
+        if refill.is_some() || self.nodes().numa.is_some() {
+            heap.renew(page);
+        }
         let Some(refill) = refill.flatten().filter(|_| !heap.is_pinned(page)) else { return false };
         let mut lane = node.pages.lanes.lock();
         let is_taken = lane.holes.add(refill);
         if is_taken {
-            self.pages().lists().begin_refill(heap, page);
+            self.pages().lists().begin_refill(listed);
         }
         is_taken
     }

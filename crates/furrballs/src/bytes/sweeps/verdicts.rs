@@ -2,11 +2,10 @@
 
 use std::sync::atomic::AtomicU64;
 
-use cmap_seqlock::Glance;
-use pagealloc::{Location, Priority, Walk};
-use policy_remarc::{Queue, Score, Swept, Verdict};
+use pagealloc::{Location, Priority, Walk, racy};
+use policy_remarc::{Queue, Remarc, Score, Swept, Verdict};
 
-use super::sweep::STEP_ENTRIES;
+use super::sweep::{Found, STEP_ENTRIES};
 use super::{Effort, Sweep, SweepKind, Sweeps};
 use crate::Cause;
 use crate::bytes::entries::{Departure, Move, Placed, Remains, Removals};
@@ -15,40 +14,61 @@ use crate::bytes::nodes::Node;
 use crate::bytes::pages::WriterLane;
 
 impl Sweeps {
+    /// Keeps in place the found entries that have earned another lap, and leaves the others found. A score
+    /// is only a hint, so this needs no lock. No branch depends on an entry's fate.
+    #[inline(never)]
+    pub(super) fn renew_batch(
+        &self,
+        sweep: &mut Sweep,
+        lane: &mut WriterLane,
+        node: &Node,
+        walk: Walk,
+        effort: &mut Effort,
+    ) {
+        if self.nodes().numa.is_some() || !effort.may_keep() {
+            return;
+        }
+        let (policy, find_score) = (&self.pages().policy, node.index.score_finder());
+        let (queue, len, mut left, mut kept) = (sweep.queue, sweep.found_len, 0, 0);
+        for position in 0..len.min(STEP_ENTRIES) {
+            let found @ Found { hash, offset, bytes } = sweep.found[position];
+            sweep.found[left % STEP_ENTRIES] = found;
+            left += 1;
+            if let Some((cell, location)) = find_score(hash)
+                && location == walk.location(offset as usize)
+            {
+                let score = Score::from_bits(cell.get());
+                let renewed = policy.renewal(&mut lane.tally, queue, score, bytes as usize);
+                cell.set(renewed.unwrap_or(score).bits());
+                left -= usize::from(renewed.is_some());
+                kept += bytes as usize * usize::from(renewed.is_some());
+            }
+        }
+        let ghosts = self.pages().ghosts.as_slice();
+        let lines =
+            sweep.found.iter().take(left).filter_map(|it| Remarc::ghost_line(ghosts, it.hash));
+        lines.for_each(racy::prefetch_for_write);
+        sweep.found_len = left;
+        if left < len {
+            sweep.keep_in_place(Queue::Main, (len - left, kept), effort);
+        }
+    }
+
     #[inline(never)]
     pub(super) fn apply_batch<const FAST_EVICT: bool>(
         &self,
         sweep: &mut Sweep,
+        lane: &mut WriterLane,
         node: &Node,
         walk: Walk,
         effort: &mut Effort,
         removals: &mut Removals,
     ) {
-        if sweep.found_len == 0 {
-            return;
-        }
-        let mut lane = node.pages.lanes.lock();
         let (page, ghosts) = (walk.words(0), self.pages().ghosts.as_slice());
-        // A score is only a hint, so keeping an entry where it is needs no lock. Looking first pays
-        // only on a page that has survivors.
-        let keeps_unlocked =
-            sweep.is_in_place && sweep.kept > 0 && self.nodes().numa.is_none() && effort.may_keep();
         let mut departed = 0;
         for position in 0..std::mem::take(&mut sweep.found_len).min(STEP_ENTRIES) {
-            let (offset, hash) = sweep.found[position];
-            let location = walk.location(offset);
-            if FAST_EVICT && keeps_unlocked {
-                let bytes = EntryRef::on(page, offset).header.bytes();
-                if let Glance::Maybe(slot) = node.index.glance(hash)
-                    && slot.location() == location
-                    && let (policy, score) = (&self.pages().policy, Score::from_bits(slot.score()))
-                    && let Some(score) = policy.renewal(&mut lane.tally, sweep.queue, score, bytes)
-                {
-                    slot.set_score(score.bits());
-                    sweep.keep_in_place(Queue::Main, bytes, effort);
-                    continue;
-                }
-            }
+            let Found { hash, offset, .. } = sweep.found[position];
+            let (offset, location) = (offset as usize, walk.location(offset as usize));
             let mut slot = node.index.lock(hash, move |candidate| candidate == location);
             if slot.location().is_none() {
                 continue;
@@ -58,7 +78,7 @@ impl Sweeps {
             let verdict = if is_live {
                 self.decide::<FAST_EVICT>(
                     sweep,
-                    &mut lane,
+                    lane,
                     ghosts,
                     (node.owner, entry, hash, score),
                     effort,
@@ -96,7 +116,7 @@ impl Sweeps {
                     if sweep.is_in_place && (queue == Queue::Main || sweep.has_sole_entry) =>
                 {
                     slot.set_score(score.bits());
-                    sweep.keep_in_place(queue, entry.header.bytes(), effort);
+                    sweep.keep_in_place(queue, (1, entry.header.bytes()), effort);
                 }
                 Some(verdict @ (Verdict::Keep(queue, score) | Verdict::Migrate(queue, score))) => {
                     effort.kept += entry.header.bytes().min(self.pages().heap.max_shared());
@@ -117,7 +137,7 @@ impl Sweeps {
                         .filter(|_| matches!(verdict, Verdict::Migrate(..)));
                     self.move_or_keep_slow(
                         sweep,
-                        &mut lane,
+                        lane,
                         (node.owner, location, hash),
                         target,
                         queue,

@@ -32,9 +32,11 @@ fn insert_hot(cache: &Cache, key: &[u8], len: usize) {
 /// Evicts from a page as if it were the oldest of the main queue.
 pub fn sweep_in_place(cache: &Cache, page: PageId) {
     let pages = cache.store.pages();
-    pages.seal_early(GarbageRatio::NONE, |_| pages.lists().all(&pages.heap).all(|it| it != page));
-    pages.lists().requeue(&pages.heap, page, Queue::Main);
-    pages.lists().take_for_sweep(&pages.heap, page).unwrap();
+    pages
+        .seal_early(GarbageRatio::NONE, |_| pages.lists().all(&pages.heap).all(|it| it.id != page));
+    let page = pages.listed(page);
+    pages.lists().requeue(page, Queue::Main);
+    pages.lists().take_for_sweep(page).unwrap();
     let mut sweep = Some(Sweep::new(pages, page, SweepKind::Evict));
     let _ =
         cache.store.sweeps().complete(&mut sweep, &mut Default::default(), &mut Default::default());

@@ -64,7 +64,7 @@ fn pages_refuse_what_the_budget_cannot_cover_and_take_back_what_is_freed() {
     };
     assert_eq!(std::iter::from_fn(|| allocate().ok()).count(), 10);
     let oldest = pages.lists().oldest(&pages.heap, Queue::Main).unwrap();
-    pages.lists().take_for_sweep(&pages.heap, oldest).unwrap();
+    pages.lists().take_for_sweep(oldest).unwrap();
     pages.free(oldest);
     assert!(allocate().is_ok() && allocate().is_err());
 }

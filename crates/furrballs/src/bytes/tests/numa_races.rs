@@ -140,7 +140,7 @@ fn a_move_takes_its_stripe_and_then_its_buckets_by_node() {
         let (copied, has_copied) = mpsc::channel();
         thread::scope(|scope| {
             let _stripe = holds_stripe.then(|| rig.numa().key_locks.lock(key.hash));
-            let _bucket = (!holds_stripe).then(|| nodes.lock_in(NodeIndex::new(0), &key));
+            let _bucket = (!holds_stripe).then(|| nodes.node(NodeIndex::new(0)).lock(&key));
             let signal = move || copied.send(()).unwrap();
             scope.spawn(|| assert!(race("copied", || rig.carry_out(planned), signal)));
             has_copied.recv().unwrap();

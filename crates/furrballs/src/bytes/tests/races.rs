@@ -260,7 +260,7 @@ fn a_sweep_waits_for_a_writer_that_stalls_before_it_publishes() {
                 pages.seal_early(GarbageRatio::MOSTLY, |_| true);
                 let page = Queue::ALL.map(|queue| pages.lists().oldest(&pages.heap, queue));
                 for page in page.into_iter().flatten() {
-                    if pages.lists().take_for_sweep(&pages.heap, page).is_some() {
+                    if pages.lists().take_for_sweep(page).is_some() {
                         let sweep = &mut Some(Sweep::new(pages, page, SweepKind::Compact));
                         let _ =
                             sweeps.complete(sweep, &mut Effort::default(), &mut Default::default());

@@ -75,8 +75,13 @@ impl<'a> Writer<'a> {
         condition: impl Condition,
     ) -> Result<bool, Error> {
         let mut begun = None;
-        if self.store.fast_writes.load(Relaxed) && ttl.is_none() && SmallEntry::fits(&key, value) {
-            match self.write_fast::<0>(&key, value, Expiration::NEVER, &condition) {
+        if self.store.fast_writes.load(Relaxed) && ttl.is_none() {
+            let done = if SmallEntry::fits(&key, value) {
+                self.write_fast::<0>(&key, value, Expiration::NEVER, &condition)
+            } else {
+                self.write_large((key.bytes, key.hash, key.namespace), value, &condition)
+            };
+            match done {
                 Ok(()) => return Ok(true),
                 Err(step) => begun = step,
             }
@@ -215,6 +220,10 @@ impl<'a> Writer<'a> {
         })?;
         let location = allocation.bump(new.bytes);
         let entry = self.entries().create(new, node, location);
+        let (page, notes) = self.pages().page_at(owner, location);
+        if location == node.pool.start(page) {
+            notes.set_sole_hash(Some(new.key.hash));
+        }
         let step = self.step(new, Some(Staged { owner, location, score }), condition, removals);
         Ok(match (step, &mut allocation) {
             (WriteStep::Stored(_), Allocation::Shared(lane, _)) => {
@@ -222,7 +231,7 @@ impl<'a> Writer<'a> {
             }
             (WriteStep::Stored(_), Allocation::Extent(..)) => {
                 drop(allocation);
-                let extent = (new.bytes, node.pool.page_of(location));
+                let extent = (new.bytes, page);
                 self.reclaimer().pay_for_extent(owner, extent, removals);
                 WriteStep::Stored(None)
             }

@@ -1,7 +1,8 @@
 //! One try at a write, under the key's lock: in place, appended, or publishing what was staged.
 //!
-//! There is one body, compiled twice. The *fast* write is of a small value with at most a time to live,
-//! in a cache with no listener, and takes half the instructions of the general one.
+//! There is one body, compiled three times. The *fast* writes are for a cache with no listener: one of
+//! a small value with at most a time to live, and one of a large value with no deadline. They take half
+//! the instructions of the general one.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,7 +13,9 @@ use super::Condition;
 use crate::Cause;
 use crate::bytes::Writer;
 use crate::bytes::entries::{Departure, Placed, Remains, Removals};
-use crate::bytes::layout::{EntryRef, Key, Namespace, NewEntry, NodeIndex, SmallEntry};
+use crate::bytes::layout::{
+    EntryRef, Key, MAX_SMALL_KEY, Namespace, NewEntry, NodeIndex, SmallEntry,
+};
 use crate::bytes::nodes::{LockedKey, Node};
 use crate::bytes::pages::{PageMeta, WriterLane};
 use crate::core::expiry::Expiration;
@@ -54,8 +57,8 @@ pub enum WriteStep {
 
 /// What the compiler may assume of a write.
 enum Profile<'a> {
-    /// The key has this live entry, of the new one's shape. Or it has none, and the cache has one node
-    /// and the default policy.
+    /// The key has this live entry, of the new one's shape. Or else the cache has one node and the
+    /// default policy, and any entry of the key has no deadline.
     Fast(Option<SmallEntry<'a>>),
     General(Option<Staged>, &'a mut Removals),
 }
@@ -71,8 +74,40 @@ impl Writer<'_> {
         expiration: Expiration,
         condition: &(impl Condition + ?Sized),
     ) -> Result<(), Option<WriteStep>> {
-        match self.step_fast::<TIMES>(key, value, expiration, condition) {
-            Some(WriteStep::Overwritten) => self.pages().policy.touch(key.hash),
+        self.finish_fast(key.hash, self.step_fast::<TIMES>(key, value, expiration, condition))
+    }
+
+    /// As [`write_fast`](Self::write_fast), for a value that is not small and has no deadline.
+    #[inline(never)]
+    pub(super) fn write_large(
+        self,
+        (bytes, hash, namespace): (&[u8], u64, Namespace),
+        value: &[u8],
+        condition: &impl Condition,
+    ) -> Result<(), Option<WriteStep>> {
+        let (key, pages) = (Key { bytes, hash, namespace }, self.pages());
+        if bytes.len() > MAX_SMALL_KEY
+            || bytes.len() + value.len() > pages.capacity.max_entry()
+            || self.nodes().numa.is_some()
+            || pages.policy.lists().is_some()
+        {
+            return Err(None);
+        }
+        pages.ghosts.prefetch(hash);
+        let slot = self.home.lock(&key);
+        let entry = slot.location().map(|location| self.home.entry_at(location));
+        if entry.is_some_and(|entry| entry.header.time_words() > 0) {
+            return Err(None);
+        }
+        let new = NewEntry::new(key, value, Expiration::NEVER);
+        let locked = LockedKey::without_stripe(self.home, slot, entry);
+        self.finish_fast(hash, Some(self.step_locked(&new, locked, Profile::Fast(None), condition)))
+    }
+
+    #[inline(always)]
+    fn finish_fast(self, hash: u64, step: Option<WriteStep>) -> Result<(), Option<WriteStep>> {
+        match step {
+            Some(WriteStep::Overwritten) => self.pages().policy.touch(hash),
             Some(WriteStep::Stored(maintenance)) if self.pages().policy.lists().is_none() => {
                 if let Some(Maintenance { owner, debt, appends }) = maintenance {
                     self.maintain_fast(owner, debt, appends);
@@ -224,7 +259,7 @@ impl Writer<'_> {
             return WriteStep::Stored(None);
         }
 
-        let may_append = is_fast || (staged.is_none() && new.bytes <= MAX_UNSTAGED);
+        let may_append = staged.is_none() && new.bytes <= MAX_UNSTAGED;
         let Some(mut lane) = (if may_append { node.pages.lanes.try_lock() } else { None }) else {
             return WriteStep::NeedsSpace(node.owner, inherited);
         };
@@ -274,6 +309,9 @@ impl Writer<'_> {
             return WriteStep::Stored(None);
         }
         let (debt, appends) = (std::mem::take(&mut lane.sweep_debt), lane.appends);
+        if lane.deferred_turns > 0 && (lane.holes.has_spent() || lane.holes.has_place()) {
+            self.pages().want_sweep();
+        }
         let is_due = self.pages().sweep_wanted.load(Relaxed) || node.is_rehash_due(appends);
         WriteStep::Stored(is_due.then_some(Maintenance { owner: node.owner, debt, appends }))
     }
