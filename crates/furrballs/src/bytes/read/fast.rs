@@ -19,9 +19,11 @@ use crate::core::counters::Counter;
 /// Why the fast read fell back. It is word-sized because a one-byte error makes the compiler copy
 /// `Result<Value, _>` in unaligned pieces.
 #[repr(usize)]
-enum Fallback {
+enum Fallback<'a> {
     Absent,
-    ZeroCopy,
+    /// The slot's entry has the key and a large value, or had when it was read.
+    ZeroCopy(Candidate<'a>),
+    Extent,
     Unsure,
 }
 
@@ -110,9 +112,13 @@ impl<'a> Reader<'a> {
                 Some(read(bytes))
             }
             Err(Fallback::Absent) => self.count_miss(),
-            Err(Fallback::ZeroCopy) => {
+            Err(Fallback::ZeroCopy(slot)) => {
                 cold_path();
-                self.lend_pinned(key.bytes, key.hash, key.namespace, read)
+                self.lend_pinned(Some(slot), (key.bytes, key.hash, key.namespace), read)
+            }
+            Err(Fallback::Extent) => {
+                cold_path();
+                self.lend_pinned(None, (key.bytes, key.hash, key.namespace), read)
             }
             Err(Fallback::Unsure) => {
                 cold_path();
@@ -139,9 +145,13 @@ impl<'a> Reader<'a> {
                 Some(value)
             }
             Err(Fallback::Absent) => self.count_miss(),
-            Err(Fallback::ZeroCopy) => {
+            Err(Fallback::ZeroCopy(slot)) => {
                 cold_path();
-                self.get_large(key.bytes, key.hash, key.namespace)
+                self.get_large(Some(slot), (key.bytes, key.hash, key.namespace))
+            }
+            Err(Fallback::Extent) => {
+                cold_path();
+                self.get_large(None, (key.bytes, key.hash, key.namespace))
             }
             Err(Fallback::Unsure) => self.get_slow(key.bytes, key.hash, key.namespace),
         }
@@ -154,15 +164,15 @@ impl<'a> Reader<'a> {
         self,
         key: &Key,
         copy: impl FnOnce(SmallEntry) -> Option<T>,
-    ) -> Result<(T, Candidate<'a>), Fallback> {
+    ) -> Result<(T, Candidate<'a>), Fallback<'a>> {
         let slot = match self.home.index.glance(key.hash) {
             Glance::Maybe(slot) => slot,
             Glance::Absent if self.nodes().numa.is_none() => return Err(Fallback::Absent),
             _ => return Err(Fallback::Unsure),
         };
-        let window = self.home.pool.window(slot.location()).ok_or(Fallback::ZeroCopy)?;
-        let (is_live, mut why) =
-            (|| EntryRef::at(window).is_live(self.entries().clock()), Fallback::Unsure);
+        let window = self.home.pool.window(slot.location()).ok_or(Fallback::Extent)?;
+        let (is_live, mut is_large) =
+            (|| EntryRef::at(window).is_live(self.entries().clock()), false);
         let needs_extension =
             || self.entries().core.expiry.extension(&EntryRef::at(window).expiration()).is_some();
         // Branching on the header, not indexing by it, lets the value's load start before it arrives.
@@ -171,9 +181,7 @@ impl<'a> Reader<'a> {
             || {
                 if let Some(entry) = SmallEntry::match_key::<0>(window, key) {
                     let copied = copy(entry);
-                    if copied.is_none() {
-                        why = Fallback::ZeroCopy;
-                    }
+                    is_large = copied.is_none();
                     copied
                 } else if !CHECKED {
                     None
@@ -186,7 +194,11 @@ impl<'a> Reader<'a> {
                 }
             },
         );
-        Ok((copied.ok_or(why)?, slot))
+        match copied {
+            Some(copied) => Ok((copied, slot)),
+            None if is_large => Err(Fallback::ZeroCopy(slot)),
+            None => Err(Fallback::Unsure),
+        }
     }
 
     /// Only a `CHECKED` read allows for the list policies.
@@ -205,25 +217,29 @@ impl<'a> Reader<'a> {
         None
     }
 
-    /// A plain local entry, unvalidated. Looking at the bucket again costs less than keeping what was seen
-    /// would cost the reads of small values.
+    /// A key's plain local entry, unvalidated. `matched` is its slot, if the key has been compared there.
     #[inline(always)]
-    fn find_large(self, key: &Key) -> Option<(EntryRef<'a>, Candidate<'a>)> {
-        let Glance::Maybe(slot) = self.home.index.glance(key.hash) else { return None };
+    fn find_large(
+        self,
+        matched: Option<Candidate<'a>>,
+        key: &Key,
+    ) -> Option<(EntryRef<'a>, Candidate<'a>)> {
+        let glance = || self.home.index.glance(key.hash);
+        let Glance::Maybe(slot) = matched.map_or_else(glance, Glance::Maybe) else { return None };
         let entry = self.home.entry_at(slot.location());
-        (entry.header.is_plain() && entry.has_key(key)).then_some((entry, slot))
+        (entry.header.is_plain() && (matched.is_some() || entry.has_key(key)))
+            .then_some((entry, slot))
     }
 
     /// Lends a large local value in place.
     #[inline(never)]
     fn lend_pinned<R>(
         self,
-        bytes: &[u8],
-        hash: u64,
-        namespace: Namespace,
+        matched: Option<Candidate<'a>>,
+        (bytes, hash, namespace): (&[u8], u64, Namespace),
         read: impl FnOnce(&[u8]) -> R,
     ) -> Option<R> {
-        if let Some((entry, slot)) = self.find_large(&Key { bytes, hash, namespace })
+        if let Some((entry, slot)) = self.find_large(matched, &Key { bytes, hash, namespace })
             && let Some(pin) = self.pin(self.home.owner, slot.location(), &entry)
             && let Some(value) = PinnedValue::new(&entry, pin, &slot)
         {
@@ -247,21 +263,22 @@ impl<'a> Reader<'a> {
 
     /// Shares a large local value, or copies one that is too short for that.
     #[inline(never)]
-    fn get_large(self, bytes: &[u8], hash: u64, namespace: Namespace) -> Option<Value> {
-        match self.find_large(&Key { bytes, hash, namespace }) {
-            Some((entry, _)) if !entry.header.is_shareable() => {
-                self.lend_pinned(bytes, hash, namespace, |bytes| Value::try_copy(bytes).ok())?
+    fn get_large(
+        self,
+        matched: Option<Candidate<'a>>,
+        key @ (bytes, hash, namespace): (&[u8], u64, Namespace),
+    ) -> Option<Value> {
+        if let Some((entry, slot)) = self.find_large(matched, &Key { bytes, hash, namespace }) {
+            if !entry.header.is_shareable() {
+                return self.lend_pinned(Some(slot), key, |bytes| Value::try_copy(bytes).ok())?;
             }
-            Some((entry, slot)) => {
-                let placed = (self.home.owner, slot.location(), &entry);
-                let Some(share) = self.pages().share(placed, &slot) else {
-                    return self.get_slow(bytes, hash, namespace);
-                };
+            let placed = (self.home.owner, slot.location(), &entry);
+            if let Some(share) = self.pages().share(placed, &slot) {
                 self.count_hit::<true>(&slot, hash);
-                Some(Value::shared(share))
+                return Some(Value::shared(share));
             }
-            None => self.get_slow(bytes, hash, namespace),
         }
+        self.get_slow(bytes, hash, namespace)
     }
 
     #[cold]

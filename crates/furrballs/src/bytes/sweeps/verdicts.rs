@@ -67,7 +67,7 @@ impl Sweeps {
         let (page, ghosts) = (walk.words(0), self.pages().ghosts.as_slice());
         let mut departed = 0;
         for position in 0..std::mem::take(&mut sweep.found_len).min(STEP_ENTRIES) {
-            let Found { hash, offset, .. } = sweep.found[position];
+            let found @ Found { hash, offset, .. } = sweep.found[position];
             let (offset, location) = (offset as usize, walk.location(offset as usize));
             let mut slot = node.index.lock(hash, move |candidate| candidate == location);
             if slot.location().is_none() {
@@ -80,7 +80,7 @@ impl Sweeps {
                     sweep,
                     lane,
                     ghosts,
-                    (node.owner, entry, hash, score),
+                    (node.owner, entry, found, score),
                     effort,
                 )
             } else {
@@ -156,13 +156,13 @@ impl Sweeps {
         sweep: &Sweep,
         lane: &mut WriterLane,
         ghosts: &[AtomicU64],
-        swept: (NodeIndex, EntryRef, u64, Score),
+        swept: (NodeIndex, EntryRef, Found, Score),
         effort: &Effort,
     ) -> Option<Verdict> {
-        let ((owner, entry, hash, score), queue) = (swept, sweep.queue);
+        let ((owner, entry, Found { hash, bytes, .. }, score), queue) = (swept, sweep.queue);
         let wanted_elsewhere = self.entries.wanted_by(owner, &entry).is_some();
         if FAST_EVICT || matches!(sweep.kind, SweepKind::Evict) {
-            let (bytes, may_keep) = (entry.header.bytes(), effort.may_keep());
+            let (bytes, may_keep) = (bytes as usize, effort.may_keep());
             let swept = Swept { hash, bytes, queue, score, may_keep, wanted_elsewhere };
             return Some(self.pages().policy.verdict::<FAST_EVICT>(&mut lane.tally, ghosts, swept));
         }
