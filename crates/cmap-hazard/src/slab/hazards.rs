@@ -1,26 +1,27 @@
 //! Where readers of hot entries say what they are reading, each on a cache line of its own.
 //!
-//! An entry that is removed under a hazard gets a counted pin on that reader's behalf, a *debt*. Whoever
-//! then sees that the hazard has moved on settles the debt.
+//! An entry that is removed under a hazard gets a counted pin on that reader's behalf, a *debt*. The
+//! remover marks the debt in the hazard's word, and the reader exchanges that word as it ends. So either
+//! the mark fails because the reader has ended, or the reader sees the mark and gives up the pin.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::compiler_fence;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::state::{CROWDED, PIN};
 use super::{FIRST_SLOT, Slot};
-use crate::primitive::{AtomicU32, AtomicU64, Mutex, lock, order_store_before_load};
+use crate::primitive::{AtomicU32, AtomicU64, order_store_before_load};
 use crate::segments::{Segments, Zeroed};
 
 /// A hazard names a slot, or is one of these.
 const UNENROLLED: u64 = 0;
 const IDLE: u64 = 1;
 const _: () = assert!(IDLE < FIRST_SLOT as u64);
+/// Set beside a slot's number.
+const DEBT: u64 = 1 << 32;
 
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Hazard {
     word: AtomicU64,
-    debts: AtomicU32,
     /// Changed only by the holder of the hazard.
     pub tally: AtomicU64,
     /// The tally when its thread last asked how far that had risen. It is only a hint.
@@ -46,24 +47,22 @@ impl Hazard {
         published
     }
 
-    /// Says whether there are debts to settle.
-    ///
-    /// A fence here would cost a fifth of a hit. Without one, a new debt can go unseen while this store
-    /// is on its way, so the debt's maker watches the hazard for far longer than that takes. Were it not
-    /// long enough, a drop would be late, but never early.
+    /// Says whether there is a debt. The caller must then give up a counted pin of the slot.
     #[inline(always)]
     pub fn withdraw(&self) -> bool {
-        // Releases the reads of the entry to `names`.
-        self.word.store(IDLE, Release);
-        compiler_fence(SeqCst);
-        order_store_before_load();
-        self.debts.load(Relaxed) != 0
+        // Releases the reads of the entry to `names` and `charge`, and acquires the pin from `charge`.
+        self.word.swap(IDLE, AcqRel) & DEBT != 0
     }
 
     #[inline(always)]
     fn names(&self, slot: Slot) -> bool {
-        order_store_before_load();
         self.word.load(SeqCst) == naming(slot)
+    }
+
+    /// Marks a debt, unless the reader has ended.
+    fn charge(&self, slot: Slot) -> bool {
+        // Pairs with `withdraw`.
+        self.word.compare_exchange(naming(slot), naming(slot) | DEBT, AcqRel, Acquire).is_ok()
     }
 }
 
@@ -73,14 +72,12 @@ pub struct Hazards {
     extent: AtomicU32,
     enrolled: AtomicU32,
     limit: usize,
-    /// A hazard's number, and the slot that it named.
-    debts: Mutex<Vec<(u32, Slot)>>,
 }
 
 impl Hazards {
     pub fn new(limit: usize) -> Self {
-        let (hazards, extent, enrolled, debts) = Default::default();
-        Self { hazards, extent, enrolled, limit: limit.min(CROWDED as usize / 2), debts }
+        let (hazards, extent, enrolled) = Default::default();
+        Self { hazards, extent, enrolled, limit: limit.min(CROWDED as usize / 2) }
     }
 
     #[inline(always)]
@@ -121,33 +118,22 @@ impl Hazards {
         }
     }
 
-    /// The hazards that name a slot, which is locked or retired.
+    /// The hazards that name a slot, which is locked.
     #[inline(always)]
-    pub fn readers(&self, slot: Slot) -> impl Iterator<Item = (u32, &Hazard)> {
+    pub fn readers(&self, slot: Slot) -> impl Iterator<Item = &Hazard> {
         order_store_before_load();
-        let numbered = |reader| Some((reader, self.hazards.get(reader)?));
-        (0..self.extent.load(SeqCst)).filter_map(numbered).filter(move |it| it.1.names(slot))
+        let hazards = (0..self.extent.load(SeqCst)).filter_map(|reader| self.hazards.get(reader));
+        hazards.filter(move |hazard| hazard.names(slot))
     }
 
-    /// Counts a pin in `state` for each hazard that names a locked slot. Says whether there was any.
-    pub fn incur_debts(&self, slot: Slot, state: &AtomicU64) -> bool {
-        let incur = |(reader, hazard): (u32, &Hazard)| {
-            let mut debts = lock(&self.debts);
+    /// Counts a pin in `state` for each hazard that names a locked slot.
+    pub fn incur_debts(&self, slot: Slot, state: &AtomicU64) {
+        for hazard in self.readers(slot) {
+            // The pin comes first, since the reader may give it up as soon as the debt is marked.
             state.fetch_add(PIN, Relaxed);
-            debts.push((reader, slot));
-            // Pairs with the load in `withdraw`.
-            hazard.debts.fetch_add(1, SeqCst);
-        };
-        self.readers(slot).map(incur).count() > 0
-    }
-
-    /// Takes out a debt whose reader has ended. The caller must give up a counted pin of the slot.
-    pub fn take_due(&self) -> Option<Slot> {
-        let mut debts = lock(&self.debts);
-        let hazard = |reader| self.hazards.get_or_make(reader);
-        let due = debts.iter().position(|&(reader, slot)| !hazard(reader).names(slot))?;
-        let (reader, slot) = debts.swap_remove(due);
-        hazard(reader).debts.fetch_sub(1, Relaxed);
-        Some(slot)
+            if !hazard.charge(slot) {
+                state.fetch_sub(PIN, Relaxed);
+            }
+        }
     }
 }

@@ -185,10 +185,11 @@ impl<'a, K, V> Locked<'a, K, V> {
     #[cold]
     fn retire(self) -> Retired<'a, K, V> {
         let this = ManuallyDrop::new(self);
-        let has_debts =
-            this.locked.is_hot() && this.slab.hazards.incur_debts(this.slot, &this.node.state);
+        if this.locked.is_hot() {
+            this.slab.hazards.incur_debts(this.slot, &this.node.state);
+        }
         this.unlock_beside_pins(Phase::Retired, PIN);
-        Retired { pin: this.pin(Phase::Retired), has_debts }
+        Retired { pin: this.pin(Phase::Retired) }
     }
 
     /// Unlocks the slot, and keeps its entry pinned.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::time::{Duration, Instant};
 
 use pagealloc::Backoff;
 
@@ -10,9 +9,6 @@ use super::hazards::Hazard;
 use super::state::{CROWDED, PHASE, PIN, WARMER};
 use super::{Node, Phase, Slab, Slot, State};
 use crate::{KeyHash, dispose};
-
-/// Far longer than a store takes to reach another core.
-const WATCH: Duration = Duration::from_micros(50);
 
 /// Who wants a pin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,13 +77,10 @@ impl<K, V> Slab<K, V> {
         })
     }
 
-    /// Drops the removed entries whose last readers have ended. Readers and writers do this themselves.
     #[cold]
     #[inline(never)]
-    pub fn settle_debts(&self) {
-        while let Some(slot) = self.hazards.take_due() {
-            self.unpin(self.node(slot), slot);
-        }
+    fn settle_debt(&self, slot: Slot) {
+        self.unpin(self.node(slot), slot);
     }
 
     /// Pins a slot's entry, if it has one with this hash.
@@ -175,7 +168,7 @@ impl<K, V> Drop for Pin<'_, K, V> {
     fn drop(&mut self) {
         match self.hazard {
             None => self.slab.unpin(self.node, self.slot),
-            Some(hazard) if hazard.withdraw() => self.slab.settle_debts(),
+            Some(hazard) if hazard.withdraw() => self.slab.settle_debt(self.slot),
             Some(_) => {}
         }
     }
@@ -184,7 +177,6 @@ impl<K, V> Drop for Pin<'_, K, V> {
 /// The remover's pin of an entry that had readers. Drop it under no lock.
 pub struct Retired<'a, K, V> {
     pub(super) pin: Pin<'a, K, V>,
-    pub(super) has_debts: bool,
 }
 
 impl<K, V> Retired<'_, K, V> {
@@ -202,21 +194,6 @@ impl<K, V> Retired<'_, K, V> {
         assert!(std::ptr::eq(self.pin.slab, &**slab));
         self.pin.node.state.fetch_add(PIN, Relaxed);
         OwnedPin { slab: slab.clone(), slot: self.pin.slot }
-    }
-}
-
-impl<K, V> Drop for Retired<'_, K, V> {
-    /// Watches the hazards that have debts: see `Hazard::withdraw`. Most readers end at once.
-    #[inline(never)]
-    fn drop(&mut self) {
-        if self.has_debts {
-            let (Pin { slab, slot, .. }, start) = (&self.pin, Instant::now());
-            let is_read = || slab.hazards.readers(*slot).next().is_some();
-            while !cfg!(loom) && is_read() && start.elapsed() < WATCH {
-                std::hint::spin_loop();
-            }
-            slab.settle_debts();
-        }
     }
 }
 

@@ -186,7 +186,6 @@ impl<K, V> Store<K, V> {
     /// Drops some expired entries, and says whether there may be more.
     pub fn maintain(&self) -> bool {
         let (deadlines, clock) = (&self.deadlines, &self.core.expiry.clock);
-        self.slab.settle_debts();
         let mut departures = Departures::new(self);
         let mut hand = lock(&deadlines.hand);
         if !deadlines.is_due(clock) {
