@@ -13,7 +13,7 @@ mod slab;
 
 pub use column::Column;
 pub use dispose::{Disposed, dispose};
-pub use index::{Absence, Chain, Index, Walk};
+pub use index::{Absence, Chain, Hint, Index, Walk};
 pub use slab::{Locked, OwnedPin, Phase, Pin, Reader, Removed, Retired, Slab, Slot, State};
 
 /// The bits of a key's hash that are kept with its entry. They must be well mixed.

@@ -19,6 +19,65 @@ pub fn line<T>(address: *const T) {
     let _ = address;
 }
 
+/// What a line is wanted for. Loading a line to read it and then writing it asks other cores twice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    Read,
+    Write,
+}
+
+impl Intent {
+    /// Starts to load the cache line at `address`.
+    #[inline(always)]
+    pub fn prefetch<T>(self, address: *const T) {
+        #[cfg(target_arch = "x86_64")]
+        if self == Self::Write {
+            // SAFETY: a prefetch reads nothing and cannot fault. Processors that lack this one skip it.
+            return unsafe {
+                std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+            };
+        }
+        line(address);
+    }
+}
+
+/// Whether a `T` can own memory elsewhere.
+#[inline(always)]
+pub const fn may_point<T>() -> bool {
+    !cfg!(loom) && std::mem::needs_drop::<T>() && align_of::<T>() >= align_of::<usize>()
+}
+
+/// Numbers that are probably the first words of `item`. Nothing may depend on what they are.
+#[inline(always)]
+pub fn words<T>(item: &mut T) -> impl Iterator<Item = usize> {
+    let count = if may_point::<T>() { size_of::<T>() / size_of::<usize>() } else { 0 };
+    // SAFETY: the word is aligned, and lies within the `T`.
+    let load = |word| unsafe { load(std::ptr::from_mut(item).cast::<usize>().add(word)) };
+    (0..count.min(POINTERS)).map(load)
+}
+
+/// Rust cannot read a word that may be padding, but the processor can.
+///
+/// # Safety
+///
+/// `word` is aligned and readable.
+#[inline(always)]
+unsafe fn load(word: *const usize) -> usize {
+    #[allow(unused_mut, unused_assignments)]
+    let mut loaded = word.addr();
+    // SAFETY: the load cannot fault. To Rust the block picks an arbitrary number and touches nothing.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("mov {0}, [{1}]", lateout(reg) loaded, in(reg) word, options(nostack, readonly, preserves_flags));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("ldr {0}, [{1}]", lateout(reg) loaded, in(reg) word, options(nostack, readonly, preserves_flags));
+    }
+    loaded
+}
+
 /// Starts to load what a `T` probably owns, such as a `String`'s text or an `Arc`'s counts.
 ///
 /// # Safety
@@ -26,7 +85,7 @@ pub fn line<T>(address: *const T) {
 /// `item` points into an allocation with room for a `T`. The bytes may be uninitialised or changing.
 #[inline(always)]
 pub unsafe fn pointees<T>(item: *const T) {
-    if std::mem::needs_drop::<T>() && align_of::<T>() >= align_of::<usize>() {
+    if may_point::<T>() {
         for word in 0..(size_of::<T>() / size_of::<usize>()).min(POINTERS) {
             // SAFETY: the word is aligned, and lies within the `T`.
             unsafe { through(item.cast::<usize>().add(word)) };

@@ -60,17 +60,26 @@ impl<T> Segments<T> {
     /// An item, if its segment has been made.
     #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&T> {
+        self.run(index, 1).map(|run| &run[0])
+    }
+
+    /// The items from `number * len`, if their segment has been made. `len` divides [`FIRST`].
+    #[inline(always)]
+    pub fn run(&self, number: u32, len: u32) -> Option<&[T]> {
+        assert!(FIRST.is_multiple_of(len));
+        let index = number.wrapping_mul(len);
         // Pairs with the release in `make`.
         let origin = self.origins[segment_of(index)].load(Acquire);
         if origin.is_null() {
             return None;
         }
-        let item = origin.wrapping_add(index as usize);
+        let first = origin.wrapping_add(index as usize);
         // SAFETY: `make` published this origin for a segment that holds `index`, whose items it had
-        // initialised. Segments stay until `self` is dropped.
+        // initialised. A segment ends at a multiple of `FIRST`, and so of `len`. Segments stay until
+        // `self` is dropped.
         unsafe {
-            std::hint::assert_unchecked(!item.is_null());
-            Some(&*item)
+            std::hint::assert_unchecked(!first.is_null());
+            Some(std::slice::from_raw_parts(first, len as usize))
         }
     }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use cmap_hazard::{Index, KeyHash, Pin, Reader, Removed, Slab};
+use cmap_hazard::{Hint, Index, KeyHash, Pin, Reader, Removed, Slab};
 use loom::cell::UnsafeCell;
 use loom::thread::{self, JoinHandle};
 
@@ -36,7 +36,7 @@ impl Drop for Value {
 }
 
 struct Table {
-    index: Index,
+    index: Index<u32, Value>,
     slab: Slab<u32, Value>,
     alive: Arc<AtomicUsize>,
 }
@@ -73,8 +73,11 @@ impl Table {
             match index.find(slab, hash(key), Reader::Rare, |&it| it == key) {
                 Err(absence) => {
                     if let Some(chain) = absence.lock() {
-                        return chain
-                            .insert(hash(key), slab.fill(spares[0], hash(key), entry).slot());
+                        return chain.insert(
+                            hash(key),
+                            slab.fill(spares[0], hash(key), entry).slot(),
+                            Hint::default(),
+                        );
                     }
                 }
                 Ok(pin) => {
@@ -87,7 +90,7 @@ impl Table {
                     let chain = index.lock(hash(key));
                     let Ok(old) = pin.lock() else { continue };
                     let new = slab.fill(spares[0], hash(key), entry);
-                    chain.replace(hash(key), old.slot(), new.slot());
+                    chain.replace(hash(key), old.slot(), new.slot(), Hint::default());
                     let removed = old.remove();
                     return drop((new, chain, removed));
                 }

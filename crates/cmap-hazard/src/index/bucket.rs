@@ -90,11 +90,11 @@ impl Bucket {
         control.store(control.load(Relaxed).wrapping_add(LOCKED), Release);
     }
 
-    /// The first slot with this tag. If there is none it can be any slot, since unused tags are zero.
+    /// The first position with this tag. That can be an unused one, since unused tags are zero.
     #[inline(always)]
-    pub fn guess(&self, tag: Tag) -> Option<Slot> {
+    pub fn guess(&self, tag: Tag) -> Option<usize> {
         let matches = racy::equal_bytes(&self.head, tag.0) & ((1 << WIDTH) - 1);
-        Some(self.slot(std::num::NonZeroU32::new(matches)?.trailing_zeros() as usize))
+        Some(std::num::NonZeroU32::new(matches)?.trailing_zeros() as usize)
     }
 
     /// The positions that have this tag.

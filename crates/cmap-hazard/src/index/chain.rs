@@ -1,33 +1,31 @@
 //! Changing a chain of buckets under its lock.
 
 use super::Index;
-use super::bucket::{Bucket, Link, Tag, WIDTH};
+use super::bucket::{Link, Tag, WIDTH};
+use super::rows::{Item, Row};
 use crate::primitive::lock;
-use crate::{KeyHash, Slot};
+use crate::{Hint, KeyHash, Slot};
 
 /// The lock of the entries that share a home. Look-ups that would miss there wait until it is dropped.
-pub struct Chain<'a> {
-    pub(super) index: &'a Index,
-    pub(super) home: &'a Bucket,
+pub struct Chain<'a, K, V> {
+    pub(super) index: &'a Index<K, V>,
+    pub(super) home: Row<'a, K, V>,
 }
 
-impl Chain<'_> {
+impl<'a, K, V> Chain<'a, K, V> {
     #[inline(always)]
-    fn buckets(&self) -> impl Iterator<Item = &Bucket> {
-        std::iter::successors(Some(self.home), |bucket| self.index.after(bucket))
-    }
-
-    pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.buckets().flat_map(Bucket::slots)
+    fn buckets(&self) -> impl Iterator<Item = Row<'a, K, V>> {
+        std::iter::successors(Some(self.home), |bucket| self.index.after(*bucket))
     }
 
     /// The slots that may have this hash. All that have it are among them.
     pub fn candidates(&self, hash: KeyHash) -> impl Iterator<Item = Slot> {
-        self.buckets().flat_map(move |it| it.matching(Tag::of(hash)).map(|at| it.slot(at)))
+        self.buckets()
+            .flat_map(move |it| it.bucket().matching(Tag::of(hash)).map(move |at| it.slot(at)))
     }
 
     #[inline(always)]
-    fn place(&self, hash: KeyHash, slot: Slot) -> (&Bucket, usize) {
+    fn place(&self, hash: KeyHash, slot: Slot) -> (Row<'a, K, V>, usize) {
         let mut bucket = self.home;
         loop {
             if let Some(at) = bucket.matching(Tag::of(hash)).find(|&at| bucket.slot(at) == slot) {
@@ -39,13 +37,13 @@ impl Chain<'_> {
 
     /// Adds a slot.
     #[inline(always)]
-    pub fn insert(&self, hash: KeyHash, slot: Slot) {
+    pub fn insert(&self, hash: KeyHash, slot: Slot, hint: Hint) {
         let bucket = if self.home.len() < WIDTH { self.home } else { self.bucket_with_room() };
-        bucket.push((Tag::of(hash), slot));
+        bucket.push(Item { tag: Tag::of(hash), slot, hint });
     }
 
     #[inline(never)]
-    fn bucket_with_room(&self) -> &Bucket {
+    fn bucket_with_room(&self) -> Row<'a, K, V> {
         let last = self.buckets().last().unwrap_or(self.home);
         if last.len() < WIDTH {
             return last;
@@ -66,9 +64,9 @@ impl Chain<'_> {
     ///
     /// If `old` is not in the chain under this hash.
     #[inline]
-    pub fn replace(&self, hash: KeyHash, old: Slot, new: Slot) {
+    pub fn replace(&self, hash: KeyHash, old: Slot, new: Slot, hint: Hint) {
         let (bucket, position) = self.place(hash, old);
-        bucket.set(position, (Tag::of(hash), new));
+        bucket.set(position, Item { tag: Tag::of(hash), slot: new, hint });
     }
 
     /// Takes a slot out.
@@ -80,18 +78,18 @@ impl Chain<'_> {
     pub fn remove(&self, hash: KeyHash, slot: Slot) {
         let (bucket, position) = self.place(hash, slot);
         let last = self.pop();
-        if last.1 != slot {
+        if last.slot != slot {
             bucket.set(position, last);
         }
     }
 
     #[inline(always)]
-    fn pop(&self) -> (Tag, Slot) {
+    fn pop(&self) -> Item {
         if self.home.next().is_none() { self.home.pop() } else { self.pop_extension() }
     }
 
     #[inline(never)]
-    fn pop_extension(&self) -> (Tag, Slot) {
+    fn pop_extension(&self) -> Item {
         let (mut before, mut last) = (self.home, self.home);
         while let Some(next) = self.index.after(last) {
             (before, last) = (last, next);
@@ -105,14 +103,17 @@ impl Chain<'_> {
         item
     }
 
-    pub(super) fn clear(&self) {
+    /// Takes every slot out.
+    #[inline(always)]
+    pub fn drain(&self, mut take: impl FnMut(Slot, Hint)) {
         while self.home.len() > 0 {
-            self.pop();
+            let item = self.pop();
+            take(item.slot, item.hint);
         }
     }
 }
 
-impl Drop for Chain<'_> {
+impl<K, V> Drop for Chain<'_, K, V> {
     #[inline(always)]
     fn drop(&mut self) {
         self.home.unlock();

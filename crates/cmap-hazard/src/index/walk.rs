@@ -5,7 +5,6 @@
 
 use pagealloc::Backoff;
 
-use super::bucket::Bucket;
 use super::{Absence, Geometry, Index};
 use crate::{KeyHash, Pin, Reader, Slab, Slot};
 
@@ -15,7 +14,7 @@ const AHEAD: u32 = 2;
 
 /// A pin of each entry in turn. It holds no lock between items.
 pub struct Walk<'a, K, V> {
-    index: &'a Index,
+    index: &'a Index<K, V>,
     slab: &'a Slab<K, V>,
     /// As of the start.
     geometry: Geometry,
@@ -24,13 +23,13 @@ pub struct Walk<'a, K, V> {
     offshoots: Vec<(u32, u32)>,
     /// What is left of the home in hand, and the proof that the home is unchanged.
     listed: Vec<(KeyHash, Slot)>,
-    listing: Option<Absence<'a>>,
+    listing: Option<Absence<'a, K, V>>,
     pinned: Vec<Pin<'a, K, V>>,
 }
 
-impl Index {
+impl<K, V> Index<K, V> {
     /// Goes through the entries in no particular order.
-    pub fn walk<'a, K, V>(&'a self, slab: &'a Slab<K, V>) -> Walk<'a, K, V> {
+    pub fn walk<'a>(&'a self, slab: &'a Slab<K, V>) -> Walk<'a, K, V> {
         let (offshoots, listed, pinned) = Default::default();
         let geometry = self.geometry();
         Walk { index: self, slab, geometry, next_home: 0, offshoots, listed, listing: None, pinned }
@@ -44,8 +43,7 @@ impl<K, V> Walk<'_, K, V> {
             let number = Some(self.next_home).filter(|&number| number < self.geometry.homes)?;
             self.next_home += 1;
             index.prefetch_entries(slab, number + 2 * AHEAD);
-            let nearer = index.homes.get(number + AHEAD).into_iter().flat_map(Bucket::slots);
-            nearer.for_each(|slot| slab.prefetch_pointees(slot));
+            index.slots_at(number + AHEAD).for_each(|slot| slab.prefetch_pointees(slot));
             Some((number, self.geometry.mask_of(number)))
         })?;
         let (home, backoff) = (index.home(number), Backoff::new());

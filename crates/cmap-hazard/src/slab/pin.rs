@@ -8,6 +8,7 @@ use pagealloc::Backoff;
 use super::hazards::Hazard;
 use super::state::{CROWDED, PHASE, PIN, WARMER};
 use super::{Node, Phase, Slab, Slot, State};
+use crate::prefetch::Intent;
 use crate::{KeyHash, dispose};
 
 /// Who wants a pin.
@@ -52,6 +53,9 @@ impl<K, V> Slab<K, V> {
         reader: Reader,
     ) -> Option<Pin<'_, K, V>> {
         let node = self.nodes.get(slot.0)?;
+        if reader == Reader::Rare {
+            Intent::Write.prefetch(node);
+        }
         let seen = State(node.state.load(Relaxed));
         let step = match reader {
             _ if seen.hash() != hash => return None,

@@ -98,13 +98,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     #[inline(always)]
     fn write(
         &self,
-        entry: (K, V),
+        mut entry: (K, V),
         ttl: Option<Duration>,
         kind: WriteKind,
         may_write: impl Fn(bool) -> bool,
     ) -> bool {
         let (store, (hash, _)) = (&*self.store, self.hashed(&entry.0));
-        let terms = store.prepare(hash, &entry, ttl.map(Ttl::For).as_ref(), kind);
+        let terms = store.prepare(hash, &mut entry, ttl.map(Ttl::For).as_ref(), kind);
         store.put(entry, &terms, |live: Option<&_>| may_write(live.is_some()))
     }
 

@@ -143,8 +143,8 @@ where
         guard: impl Fn() -> bool,
     ) -> Result<bool, Infallible> {
         let (store, guard) = (self.store, expected.and(guard));
-        let entry = (self.key.to_owned(), V::clone(value));
-        let terms = store.prepare(self.hash, &entry, ttl, WriteKind::Conditional);
+        let mut entry = (self.key.to_owned(), V::clone(value));
+        let terms = store.prepare(self.hash, &mut entry, ttl, WriteKind::Conditional);
         let Expected::Exactly(Some(seen)) = expected else {
             return Ok(store.put(entry, &terms, guard));
         };

@@ -25,7 +25,7 @@ impl<K, V> Store<K, V> {
     #[inline(always)]
     pub(super) fn displace(
         &self,
-        (lane, chain): (&mut Lane, &Chain),
+        (lane, chain): (&mut Lane, &Chain<K, V>),
         entry: (K, V),
         terms: &Terms,
         (queue, score): (Queue, Score),
@@ -50,7 +50,7 @@ impl<K, V> Store<K, V> {
         locked.set_marks(Marks::default().with_queue(queue).with_score(score).with_own_ticket().0);
         locked.expect_reads(false);
         self.deadlines.set(&mut locked, &terms.expiration, 0);
-        chain.insert(terms.hash, slot);
+        chain.insert(terms.hash, slot, terms.hint);
         lane.sweeping.pop();
         lane.issued[queue.index()].push(slot);
         Ok((victim, cause))

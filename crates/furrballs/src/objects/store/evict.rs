@@ -133,7 +133,7 @@ impl<K, V> Store<K, V> {
         weight
     }
 
-    fn evictable(&self, chain: &Chain, hash: KeyHash) -> impl Iterator<Item = Slot> {
+    fn evictable(&self, chain: &Chain<K, V>, hash: KeyHash) -> impl Iterator<Item = Slot> {
         let is_evictable =
             move |&slot: &Slot| self.slab.state(slot).hash() == hash && self.weight(slot) > 0;
         chain.candidates(hash).filter(is_evictable)
@@ -142,7 +142,7 @@ impl<K, V> Store<K, V> {
     /// Makes the lists hold a hash just if some entry that can be evicted has it.
     /// Keys that share a hash thus share a place, but leave one at a time.
     #[inline(never)]
-    pub(super) fn relist(&self, lists: &Lists, chain: &Chain, hash: KeyHash) {
+    pub(super) fn relist(&self, lists: &Lists, chain: &Chain<K, V>, hash: KeyHash) {
         let Some(slot) = self.evictable(chain, hash).next() else {
             return self.policy.forget(wide(hash));
         };

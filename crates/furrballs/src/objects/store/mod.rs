@@ -89,7 +89,7 @@ pub struct Settings<K, V> {
 }
 
 pub struct Store<K, V> {
-    index: Index,
+    index: Index<K, V>,
     slab: Arc<Slab<K, V>>,
     pub core: Core<Handed<K, V>>,
     policy: Eviction<Vec<u64>>,

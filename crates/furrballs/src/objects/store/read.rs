@@ -20,7 +20,7 @@ impl<K, V> Store<K, V> {
         &self,
         hash: KeyHash,
         key: &Q,
-    ) -> Result<Pin<'_, K, V>, Absence<'_>> {
+    ) -> Result<Pin<'_, K, V>, Absence<'_, K, V>> {
         self.index.find(&self.slab, hash, Reader::Rare, |other| key.equivalent(other))
     }
 
@@ -125,7 +125,7 @@ impl<K, V> Store<K, V> {
         mut read: impl FnMut(usize, &V),
     ) {
         for start in (0..).step_by(BATCH) {
-            let (mut batch, mut guesses) = ([None; BATCH], [None; BATCH]);
+            let mut batch = [None; BATCH];
             let mut len = 0;
             for (place, key) in batch.iter_mut().zip(&mut keys) {
                 self.index.prefetch(key.0);
@@ -133,13 +133,10 @@ impl<K, V> Store<K, V> {
                 len += 1;
             }
             let batch = batch[..len].iter().flatten();
-            for (guess, key) in guesses.iter_mut().zip(batch.clone()) {
-                *guess = self.index.guess(key.0).inspect(|&slot| {
-                    self.slab.prefetch(slot);
-                    self.deadlines.prefetch(slot);
-                });
+            for slot in batch.clone().filter_map(|key| self.index.guess(key.0)) {
+                self.slab.prefetch(slot);
+                self.deadlines.prefetch(slot);
             }
-            guesses[..len].iter().flatten().for_each(|&slot| self.slab.prefetch_pointees(slot));
             for (position, &key) in (start..).zip(batch) {
                 self.read(key, true, |pin| read(position, &pin.entry().1));
             }

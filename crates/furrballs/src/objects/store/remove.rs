@@ -45,7 +45,7 @@ impl<K, V> Store<K, V> {
     pub fn try_remove<'a>(
         &'a self,
         (hash, kind): (KeyHash, WriteKind),
-        found: Result<Pin<'a, K, V>, Absence<'a>>,
+        found: Result<Pin<'a, K, V>, Absence<'a, K, V>>,
         guard: &impl Guard,
         departures: &mut Departures<'a, K, V>,
     ) -> Result<Option<bool>, Option<Pin<'a, K, V>>> {
@@ -151,7 +151,7 @@ impl<K, V> Store<K, V> {
     pub(super) fn unlink<'a>(
         &'a self,
         lane: &mut Lane,
-        chain: &Chain,
+        chain: &Chain<K, V>,
         (hash, entry): (KeyHash, Locked<'a, K, V>),
         cause: Cause,
         departures: &mut Departures<'a, K, V>,

@@ -3,7 +3,7 @@
 //! A writer finds its key under no lock, since comparing keys runs the user's code. It then locks the
 //! entry that it found, or the chain in which it found none, and starts again if that has changed.
 
-use cmap_hazard::{Absence, Chain, KeyHash, Locked, Pin, Removed, Slot};
+use cmap_hazard::{Absence, Chain, Hint, KeyHash, Locked, Pin, Removed, Slot};
 use policy_remarc::{Queue, Score};
 
 use super::departures::Departures;
@@ -27,6 +27,7 @@ impl<F: Fn(Option<&Expiration>) -> bool> Guard for F {}
 /// What a write stores with its key and value.
 pub struct Terms {
     pub hash: KeyHash,
+    pub hint: Hint,
     pub weight: u64,
     pub expiration: Expiration,
     pub kind: WriteKind,
@@ -46,7 +47,7 @@ impl<K: Eq, V> Store<K, V> {
     pub fn prepare(
         &self,
         hash: KeyHash,
-        entry: &(K, V),
+        entry: &mut (K, V),
         ttl: Option<&Ttl>,
         kind: WriteKind,
     ) -> Terms {
@@ -54,7 +55,7 @@ impl<K: Eq, V> Store<K, V> {
         self.expire_some();
         let weight = self.weigher.as_ref().map_or(1, |weigh| weigh(&entry.0, &entry.1));
         let expiration = self.core.expiry.expiration_or(ttl, || self.lifetime(&entry.0, &entry.1));
-        Terms { hash, weight, expiration, kind }
+        Terms { hash, hint: self.index.hint(hash, entry), weight, expiration, kind }
     }
 
     /// Stores an entry if `guard` agrees, and says whether it did.
@@ -73,7 +74,7 @@ impl<K: Eq, V> Store<K, V> {
     #[inline(always)]
     pub fn try_put<'a>(
         &'a self,
-        found: Result<Pin<'a, K, V>, Absence<'a>>,
+        found: Result<Pin<'a, K, V>, Absence<'a, K, V>>,
         entry: (K, V),
         terms: &Terms,
         guard: &impl Guard,
@@ -92,7 +93,7 @@ impl<K: Eq, V> Store<K, V> {
     #[cold]
     fn refuse<'a>(
         &'a self,
-        found: Result<Pin<'a, K, V>, Absence<'a>>,
+        found: Result<Pin<'a, K, V>, Absence<'a, K, V>>,
         entry: (K, V),
         terms: &Terms,
         guard: &impl Guard,
@@ -117,13 +118,13 @@ impl<K: Eq, V> Store<K, V> {
         terms: &Terms,
         guard: &impl Guard,
     ) -> Attempt<'a, K, V> {
-        self.slab.prefetch_pointees(old.slot());
+        let slot = old.slot();
         let mut locked = match old.lock() {
             Ok(locked) => locked,
             Err(old) => return Attempt::Outrun(entry, Some(old)),
         };
         let marks = Marks(locked.marks());
-        let live = self.unexpired(locked.slot(), marks);
+        let live = self.unexpired(slot, marks);
         if !guard(live.as_ref()) {
             drop(locked);
             return Attempt::Done(false);
@@ -137,6 +138,7 @@ impl<K: Eq, V> Store<K, V> {
         locked.expect_reads(self.slab.recent_tally(thread_id::get()) >= MOSTLY_READS);
         self.deadlines.set(&mut locked, &terms.expiration, 0);
         drop(locked);
+        self.index.set_hint(terms.hash, slot, terms.hint);
         self.policy.touch(wide(terms.hash));
         let cause = if live.is_some() { Cause::Replaced } else { Cause::Expired };
         self.depart(replaced, cause);
@@ -167,7 +169,7 @@ impl<K: Eq, V> Store<K, V> {
         old.set_marks(marks.ended_by(terms.kind).0);
         let standing = (marks.queue(), self.rescore(marks));
         let (new, newcomer) = self.fill(&mut lane, entry, terms, standing);
-        chain.replace(terms.hash, old_slot, new.slot());
+        chain.replace(terms.hash, old_slot, new.slot(), terms.hint);
         let owed = terms.weight.cast_signed() - self.weight(old_slot).cast_signed();
         let cause = if live.is_some() { Cause::Replaced } else { Cause::Expired };
         self.vacate(&mut lane, old, cause, &mut departures);
@@ -179,7 +181,7 @@ impl<K: Eq, V> Store<K, V> {
     #[inline(never)]
     fn add<'a>(
         &'a self,
-        absence: Absence<'a>,
+        absence: Absence<'a, K, V>,
         entry: (K, V),
         terms: &Terms,
         guard: &impl Guard,
@@ -217,13 +219,13 @@ impl<K: Eq, V> Store<K, V> {
     #[inline(never)]
     fn append(
         &self,
-        (mut lane, chain): (LaneGuard, Chain),
+        (mut lane, chain): (LaneGuard, Chain<K, V>),
         entry: (K, V),
         terms: &Terms,
         standing: (Queue, Score),
     ) {
         let (new, newcomer) = self.fill(&mut lane, entry, terms, standing);
-        chain.insert(terms.hash, new.slot());
+        chain.insert(terms.hash, new.slot(), terms.hint);
         self.count_entries(1);
         self.publish(new, chain, terms);
         self.settle_in(lane, newcomer, terms.weight.cast_signed(), &mut Departures::new(self));
@@ -284,7 +286,7 @@ impl<K: Eq, V> Store<K, V> {
     }
 
     #[inline(always)]
-    fn publish(&self, new: Locked<K, V>, chain: Chain, terms: &Terms) {
+    fn publish(&self, new: Locked<K, V>, chain: Chain<K, V>, terms: &Terms) {
         drop(new);
         if let Some(lists) = self.policy.lists() {
             self.relist(lists, &chain, terms.hash);
