@@ -5,15 +5,17 @@
 
 use pagealloc::Backoff;
 
-use super::{Absence, Geometry, Index};
+use super::{Absence, Chain, Geometry, Index};
 use crate::{KeyHash, Pin, Reader, Slab, Slot};
 
 /// How many homes ahead of the visit their keys' and values' pointees are prefetched. The entries
 /// themselves are twice as far ahead.
 const AHEAD: u32 = 2;
+/// A table with fewer homes than this fits the processor's cache.
+const LEAST_PREFETCHED: u32 = 512;
 
-/// A pin of each entry in turn. It holds no lock between items.
-pub struct Walk<'a, K, V> {
+/// The homes that a visit has yet to reach.
+struct Tour<'a, K, V> {
     index: &'a Index<K, V>,
     slab: &'a Slab<K, V>,
     /// As of the start.
@@ -21,6 +23,37 @@ pub struct Walk<'a, K, V> {
     next_home: u32,
     /// Homes that were split off since the start, each with the mask that it had then.
     offshoots: Vec<(u32, u32)>,
+}
+
+impl<K, V> Tour<'_, K, V> {
+    /// A home, and the mask of the hashes that it stands for.
+    #[inline]
+    fn next(&mut self) -> Option<(u32, u32)> {
+        self.offshoots.pop().or_else(|| {
+            let number = Some(self.next_home).filter(|&number| number < self.geometry.homes)?;
+            self.next_home += 1;
+            if self.geometry.homes >= LEAST_PREFETCHED {
+                let Self { index, slab, .. } = self;
+                index.prefetch_entries(slab, number + 2 * AHEAD);
+                index.slots_at(number + AHEAD).for_each(|slot| slab.prefetch_pointees(slot));
+            }
+            Some((number, self.geometry.mask_of(number)))
+        })
+    }
+
+    /// Adds the homes that had been split off one by the time of its visit, when it had `present_mask`.
+    #[inline]
+    fn add_offshoots(&mut self, (number, mut mask): (u32, u32), present_mask: u32) {
+        while mask < present_mask {
+            self.offshoots.push((number + mask + 1, mask << 1 | 1));
+            mask = mask << 1 | 1;
+        }
+    }
+}
+
+/// A pin of each entry in turn. It holds no lock between items.
+pub struct Walk<'a, K, V> {
+    tour: Tour<'a, K, V>,
     /// What is left of the home in hand, and the proof that the home is unchanged.
     listed: Vec<(KeyHash, Slot)>,
     listing: Option<Absence<'a, K, V>>,
@@ -28,24 +61,31 @@ pub struct Walk<'a, K, V> {
 }
 
 impl<K, V> Index<K, V> {
+    fn tour<'a>(&'a self, slab: &'a Slab<K, V>) -> Tour<'a, K, V> {
+        Tour { index: self, slab, geometry: self.geometry(), next_home: 0, offshoots: Vec::new() }
+    }
+
     /// Goes through the entries in no particular order.
     pub fn walk<'a>(&'a self, slab: &'a Slab<K, V>) -> Walk<'a, K, V> {
-        let (offshoots, listed, pinned) = Default::default();
-        let geometry = self.geometry();
-        Walk { index: self, slab, geometry, next_home: 0, offshoots, listed, listing: None, pinned }
+        Walk { tour: self.tour(slab), listed: Vec::new(), listing: None, pinned: Vec::new() }
+    }
+
+    /// Locks each hash's chain once. Drop each chain before asking for the next.
+    pub fn chains<'a>(&'a self, slab: &'a Slab<K, V>) -> impl Iterator<Item = Chain<'a, K, V>> {
+        let mut tour = self.tour(slab);
+        std::iter::from_fn(move || {
+            let (number, mask) = tour.next()?;
+            let chain = self.lock_home(number);
+            tour.add_offshoots((number, mask), self.geometry().mask_of(number));
+            Some(chain)
+        })
     }
 }
 
 impl<K, V> Walk<'_, K, V> {
     fn list_next_home(&mut self) -> Option<()> {
-        let (index, slab) = (self.index, self.slab);
-        let (number, mut mask) = self.offshoots.pop().or_else(|| {
-            let number = Some(self.next_home).filter(|&number| number < self.geometry.homes)?;
-            self.next_home += 1;
-            index.prefetch_entries(slab, number + 2 * AHEAD);
-            index.slots_at(number + AHEAD).for_each(|slot| slab.prefetch_pointees(slot));
-            Some((number, self.geometry.mask_of(number)))
-        })?;
+        let Tour { index, slab, .. } = self.tour;
+        let (number, mask) = self.tour.next()?;
         let (home, backoff) = (index.home(number), Backoff::new());
         loop {
             let listing = Absence { index, home, version: home.version() };
@@ -58,10 +98,7 @@ impl<K, V> Walk<'_, K, V> {
                 next = index.after(bucket).filter(|_| listing.holds());
             }
             if listing.holds() {
-                while mask < present_mask {
-                    self.offshoots.push((number + mask + 1, mask << 1 | 1));
-                    mask = mask << 1 | 1;
-                }
+                self.tour.add_offshoots((number, mask), present_mask);
                 self.listing = Some(listing);
                 return Some(());
             }
@@ -73,7 +110,7 @@ impl<K, V> Walk<'_, K, V> {
     #[inline(never)]
     fn pin_all(&mut self, hash: KeyHash) {
         self.listed.retain(|listed| listed.0 != hash);
-        let (chain, slab) = (self.index.lock(hash), self.slab);
+        let (chain, slab) = (self.tour.index.lock(hash), self.tour.slab);
         self.pinned
             .extend(chain.candidates(hash).filter_map(|it| slab.pin(it, hash, Reader::Rare)));
     }
@@ -95,7 +132,7 @@ impl<'a, K, V> Iterator for Walk<'a, K, V> {
             let is_unchanged = || self.listing.as_ref().is_some_and(Absence::holds);
             if self.listed.iter().all(|listed| listed.0 != hash)
                 && is_unchanged()
-                && let Some(pin) = self.slab.try_pin(slot, hash, Reader::Rare)
+                && let Some(pin) = self.tour.slab.try_pin(slot, hash, Reader::Rare)
                 && is_unchanged()
             {
                 return Some(pin);

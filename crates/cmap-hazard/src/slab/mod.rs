@@ -7,8 +7,10 @@
 mod hazards;
 mod locked;
 mod pin;
+mod slot_set;
 mod state;
 
+use std::iter::successors;
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
@@ -17,6 +19,7 @@ use pagealloc::Backoff;
 use self::hazards::Hazards;
 pub use self::locked::{Locked, Removed};
 pub use self::pin::{OwnedPin, Pin, Reader, Retired};
+use self::slot_set::SlotSet;
 pub use self::state::{Phase, State};
 use crate::primitive::{AtomicU32, AtomicU64, Mutex, UnsafeCell, lock};
 use crate::segments::{Segments, Zeroed};
@@ -76,16 +79,23 @@ impl<K, V> Node<K, V> {
 pub struct Slab<K, V> {
     nodes: Segments<Node<K, V>>,
     hazards: Hazards,
-    /// It changes under the lock of `free`.
+    /// It changes under the lock of `stock`.
     extent: AtomicU32,
-    free: Mutex<Vec<Slot>>,
+    stock: Mutex<Stock>,
+}
+
+#[derive(Default)]
+struct Stock {
+    free: SlotSet,
+    /// The reserved slots that are not hidden.
+    listed: SlotSet,
 }
 
 impl<K, V> Slab<K, V> {
     /// An empty slab, which allocates nothing yet. Readers with numbers under `readers` get hazards.
     pub fn new(readers: usize) -> Self {
         let (nodes, hazards) = (Segments::default(), Hazards::new(readers));
-        Self { nodes, hazards, extent: AtomicU32::new(FIRST_SLOT), free: Mutex::new(Vec::new()) }
+        Self { nodes, hazards, extent: AtomicU32::new(FIRST_SLOT), stock: Mutex::default() }
     }
 
     /// The slots from this position on have never been in use.
@@ -101,17 +111,20 @@ impl<K, V> Slab<K, V> {
     ///
     /// If 2^32 slots are in use.
     pub fn reserve(&self, count: u32, spares: &mut Vec<Slot>) {
-        let mut free = lock(&self.free);
-        if !free.is_empty() {
-            let kept = free.len().saturating_sub(count as usize);
-            return spares.extend(free.drain(kept..));
+        let (Stock { free, listed }, before) = (&mut *lock(&self.stock), spares.len());
+        let reusable = successors(free.next(Slot(0)), |&slot| free.next(Slot(slot.0 + 1)));
+        spares.extend(reusable.take(count as usize));
+        spares[before..].iter().for_each(|&slot| free.remove(slot));
+        if spares.len() == before {
+            let start = self.extent.load(Relaxed);
+            let end = start.checked_add(count).expect("a slab has fewer than 2^32 slots");
+            (start..end).for_each(|position| _ = self.nodes.get_or_make(position));
+            // Sequential consistency lets callers order their own flags against the extent.
+            self.extent.store(end, SeqCst);
+            spares.extend((start..end).map(Slot));
         }
-        let start = self.extent.load(Relaxed);
-        let end = start.checked_add(count).expect("a slab has fewer than 2^32 slots");
-        (start..end).for_each(|position| _ = self.nodes.get_or_make(position));
-        // Sequential consistency lets callers order their own flags against the extent.
-        self.extent.store(end, SeqCst);
-        spares.extend((start..end).rev().map(Slot));
+        spares[before..].iter().for_each(|&slot| listed.insert(slot));
+        spares[before..].reverse();
     }
 
     /// How many calls of [`Pin::tally`] have given a number.
@@ -131,7 +144,21 @@ impl<K, V> Slab<K, V> {
 
     /// Takes back free slots that the caller will not fill.
     pub fn release(&self, spares: impl IntoIterator<Item = Slot>) {
-        lock(&self.free).extend(spares);
+        let mut stock = lock(&self.stock);
+        for slot in spares {
+            stock.free.insert(slot);
+            stock.listed.remove(slot);
+        }
+    }
+
+    /// The first reserved slot from `from` on, found in a few steps however many free ones lie between.
+    pub fn next_reserved(&self, from: Slot) -> Option<Slot> {
+        lock(&self.stock).listed.next(from)
+    }
+
+    /// Keeps a slot from [`next_reserved`](Self::next_reserved) until it is released and reserved again.
+    pub fn hide(&self, slot: Slot) {
+        lock(&self.stock).listed.remove(slot);
     }
 
     #[inline(always)]

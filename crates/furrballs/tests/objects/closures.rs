@@ -178,3 +178,24 @@ fn hostile_keys_values_weighers_and_listeners_break_nothing_and_leak_nothing() {
     drop(cache);
     assert_eq!(census.alive(), 0);
 }
+
+#[test]
+fn an_update_beside_a_clear_carries_no_old_value_past_it() {
+    let own = Arc::new(OnceLock::<ObjectCache<u32, u64>>::new());
+    let (weak, has_run) = (Arc::downgrade(&own), OnceLock::new());
+    // The listener stands for a rival thread. A change of weight moves an entry to another slot.
+    let listener = move |_: &u32, _: &u64, _| {
+        if has_run.set(()).is_ok() {
+            let own = weak.upgrade().unwrap();
+            let increment =
+                |old: Option<&u64>| old.map_or(Update::Keep, |old| Update::Insert(old + 1));
+            (0..1000).for_each(|key| _ = own.get().unwrap().compute(&key, increment));
+        }
+    };
+    let setup = ObjectCache::builder(10_000).weigher(|_, &count| count);
+    let cache = own.get_or_init(|| setup.removal_listener(listener).build());
+    (0..1000).for_each(|key| cache.insert(key, 1));
+    cache.clear();
+    assert_eq!(cache.len(), 0);
+    cache.audit();
+}

@@ -24,6 +24,9 @@ impl<K, V> Store<K, V> {
         assert!(!self.bound.is_exceeded(), "the weight is over the capacity");
         assert!(self.core.loads.is_idle(), "a load is left");
 
+        let is_listed = |slot| self.slab.next_reserved(slot) == Some(slot);
+        assert!(indexed.iter().all(|&slot| is_listed(slot) == (self.weight(slot) > 0)), "hiding");
+
         self.lanes.recall_all();
         let mut tickets: Vec<_> =
             self.lanes.queues().tickets.iter().flat_map(|it| it.iter()).collect();

@@ -27,12 +27,23 @@ pub struct Lane {
     pub tally: Tally,
     /// Admissions since the tally was settled.
     pub unsettled: usize,
+    /// The last victim that was taken straight from the slab.
+    pub hand: Slot,
 }
 
 impl Default for Lane {
     fn default() -> Self {
         let (spares, issued, sweeping, tally) = Default::default();
-        Self { spares, issued, sweeping, swept_queue: Queue::Main, batch: 1, tally, unsettled: 0 }
+        Self {
+            spares,
+            issued,
+            sweeping,
+            swept_queue: Queue::Main,
+            batch: 1,
+            tally,
+            unsettled: 0,
+            hand: Slot::at(0),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Removing entries.
 
-use cmap_hazard::{Absence, Chain, KeyHash, Locked, Phase, Pin, Removed, Slot};
+use cmap_hazard::{Absence, Chain, KeyHash, Locked, Pin, Removed, Slot};
 use equivalent::Equivalent;
 
 use super::departures::Departures;
@@ -13,8 +13,8 @@ use crate::core::load::WriteKind;
 
 /// A lane with this many spares gives half of them back.
 const MOST_SPARES: usize = 128;
-/// The slots that are cleared before their entries are dropped.
-const CLEAR_STEP: u32 = 32;
+/// The chains that are cleared before their entries are dropped.
+const CLEAR_STEP: usize = 4;
 
 impl<K, V> Store<K, V> {
     /// Removes a key if `guard` agrees. Then says whether the key had a live entry.
@@ -108,24 +108,25 @@ impl<K, V> Store<K, V> {
         }
     }
 
-    /// Goes through the slab in order, which needs no pins and whose memory loads overlap.
+    /// Goes by hash, since an update could carry a key's value into a slot that had been cleared already.
     pub fn clear(&self) {
+        // A load that is storing its value just now holds its chain or the entry's slot.
         self.core.loads.detach_all();
-        // A load that is storing its value just now holds a lane or the entry's slot.
-        self.lanes.recall_all();
-        let extent = self.slab.extent();
-        for start in (0..extent).step_by(CLEAR_STEP as usize) {
-            let slots = (start..extent.min(start.saturating_add(CLEAR_STEP))).map(Slot::at);
-            let is_held =
-                |&slot: &Slot| matches!(self.slab.state(slot).phase(), Phase::Live | Phase::Locked);
-            for slot in slots.clone().filter(is_held) {
-                self.index.prefetch(self.slab.state(slot).hash());
-                self.slab.prefetch_pointees(slot);
+        let (mut chains, mut departures) = (self.index.chains(&self.slab), Departures::new(self));
+        loop {
+            let (mut lane, mut weight, mut cleared) = (self.lanes.lock(), 0, 0);
+            for chain in chains.by_ref().take(CLEAR_STEP) {
+                chain.drain(|slot, _| {
+                    weight += self.clear_slot(&mut lane, &chain, slot, &mut departures)
+                });
+                cleared += 1;
             }
-            let mut departures = Departures::new(self);
-            let mut lane = self.lanes.lock();
-            let clear = |slot| self.clear_slot(&mut lane, slot, &mut departures);
-            self.bound.adjust(-slots.filter(is_held).filter_map(clear).sum::<i64>());
+            self.bound.adjust(-weight);
+            drop(lane);
+            departures.deliver();
+            if cleared < CLEAR_STEP {
+                return;
+            }
         }
     }
 
@@ -134,16 +135,16 @@ impl<K, V> Store<K, V> {
     fn clear_slot<'a>(
         &'a self,
         lane: &mut Lane,
+        chain: &Chain<K, V>,
         slot: Slot,
         departures: &mut Departures<'a, K, V>,
-    ) -> Option<i64> {
-        let hash = self.slab.unlocked_state(slot).hash();
-        let chain = self.index.lock(hash);
-        let entry = self.slab.lock(slot, hash)?;
+    ) -> i64 {
+        let hash = self.slab.state(slot).hash();
+        let entry = self.slab.lock(slot, hash).expect("a chain's entries are live");
         self.core.loads.on_write(wide(hash), WriteKind::Conditional);
         let cause =
             self.unexpired(slot, Marks(entry.marks())).map_or(Cause::Expired, |_| Cause::Removed);
-        Some(self.unlink(lane, &chain, (hash, entry), cause, departures))
+        self.delist(lane, chain, (hash, entry), cause, departures)
     }
 
     /// Takes an entry out of the index and the policy. Gives its weight, for the caller to account for.
@@ -156,8 +157,21 @@ impl<K, V> Store<K, V> {
         cause: Cause,
         departures: &mut Departures<'a, K, V>,
     ) -> i64 {
-        let weight = self.weight(entry.slot());
         chain.remove(hash, entry.slot());
+        self.delist(lane, chain, (hash, entry), cause, departures)
+    }
+
+    /// As [`unlink`](Self::unlink), for an entry that has just been taken out of its chain.
+    #[inline(always)]
+    fn delist<'a>(
+        &'a self,
+        lane: &mut Lane,
+        chain: &Chain<K, V>,
+        (hash, entry): (KeyHash, Locked<'a, K, V>),
+        cause: Cause,
+        departures: &mut Departures<'a, K, V>,
+    ) -> i64 {
+        let weight = self.weight(entry.slot());
         self.vacate(lane, entry, cause, departures);
         self.count_entries(-1);
         if let Some(lists) = self.policy.lists() {
@@ -176,11 +190,16 @@ impl<K, V> Store<K, V> {
         departures: &mut Departures<'a, K, V>,
     ) {
         let (slot, removed) = (entry.slot(), entry.remove());
-        if let Removed::Taken(..) = removed {
-            if lane.spares.len() >= MOST_SPARES {
-                self.slab.release(lane.spares.drain(MOST_SPARES / 2..));
+        match removed {
+            Removed::Pinned(_) => {}
+            // The slot is hidden until it has been released.
+            Removed::Taken(..) if self.weight(slot) == 0 => self.slab.release([slot]),
+            Removed::Taken(..) => {
+                if lane.spares.len() >= MOST_SPARES {
+                    self.slab.release(lane.spares.drain(MOST_SPARES / 2..));
+                }
+                lane.spares.push(slot);
             }
-            lane.spares.push(slot);
         }
         departures.push(removed, cause);
     }

@@ -3,6 +3,9 @@
 //! Each entry that can be evicted has a *ticket*, its slot's number, in one of two queues. Removing an
 //! entry leaves the ticket where it is. If the slot is filled again before a sweep gets there, the sweep
 //! sends the ticket to the back of the new entry's queue. So no slot has two, and none is searched for.
+//!
+//! After a mass removal a queue can begin with any number of tickets that have no entry. An eviction
+//! discards only so many, and then takes its victim straight from the slab.
 
 use cmap_hazard::{Phase, Slot, State};
 use policy_remarc::{Occupancy, Queue, Swept, Verdict};
@@ -15,6 +18,8 @@ use super::{Store, wide};
 
 /// The most entries that one eviction passes over. It then takes the next, whatever its score.
 const MOST_KEPT: usize = 1024;
+/// The most tickets of any kind that one eviction passes over.
+const MOST_PASSED: usize = MOST_KEPT + 256;
 /// A cache whose batches are shorter than this fits the processor's.
 const LEAST_PREFETCHED: usize = 32;
 /// Settling costs as much as several inserts, so even a tiny cache waits for this many.
@@ -32,7 +37,7 @@ impl<K, V> Store<K, V> {
         departures: &mut Departures<'a, K, V>,
     ) -> Option<i64> {
         let mut passed = 0;
-        loop {
+        while passed < MOST_PASSED {
             let Some(slot) = lane.sweeping.pop() else {
                 passed += self.take_batch(lane, passed < MOST_KEPT)?;
                 continue;
@@ -45,6 +50,29 @@ impl<K, V> Store<K, V> {
                 passed += 1;
             }
         }
+        self.evict_any(lane, newcomer, departures)
+    }
+
+    /// Evicts the entry that comes next in the slab, and leaves its ticket. The only reserved slots
+    /// without a victim are the lanes' spares and those of calls in progress: entries of no weight hide.
+    #[cold]
+    fn evict_any<'a>(
+        &'a self,
+        lane: &mut Lane,
+        newcomer: &Newcomer,
+        departures: &mut Departures<'a, K, V>,
+    ) -> Option<i64> {
+        let after = |slot: &Slot| self.slab.next_reserved(Slot::at(u32::from(*slot) + 1));
+        let (hand, from) = (lane.hand, |slot| std::iter::successors(after(&slot), after));
+        let round = from(hand).chain(from(Slot::at(0)).take_while(|&slot| slot <= hand));
+        round.filter(|&slot| Some(slot) != newcomer.slot).find_map(|slot| {
+            let hash = self.slab.unlocked_state(slot).hash();
+            let chain = self.index.lock(hash);
+            let entry = self.slab.lock(slot, hash).filter(|_| self.weight(slot) > 0)?;
+            let cause = self.eviction_cause(&entry);
+            lane.hand = slot;
+            Some(self.unlink(lane, &chain, (hash, entry), cause, departures))
+        })
     }
 
     /// Issues a ticket again, discards it, or evicts its entry and gives the weight.
@@ -222,4 +250,34 @@ fn occupancy([probation, main]: [usize; Queue::COUNT], entries: usize, weight: u
     let share = probation as f64 / (probation + main).max(1) as f64;
     let probation = ((share * weight as f64 + 0.5) as u64).min(weight);
     Occupancy { bytes: [probation as usize, (weight - probation) as usize], entries }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ObjectCache;
+
+    #[test]
+    fn an_eviction_after_a_mass_removal_passes_few_tickets_and_spares_pinned_entries() {
+        const MANY: u64 = 20_000;
+        for pinned in [0, MANY / 2] {
+            let cache = ObjectCache::builder(MANY).weigher(|_, &weight| weight).build();
+            let tickets = || {
+                cache.store.lanes.recall_all();
+                cache.store.lanes.queues().tickets.iter().map(|queue| queue.len()).sum::<usize>()
+            };
+            (0..MANY).for_each(|key| cache.insert(key, 1));
+            (0..MANY - 1).for_each(|key| assert!(cache.invalidate(&key)));
+            (0..pinned).for_each(|key| cache.insert(key, 0));
+            for key in MANY..MANY + 40 {
+                let before = tickets();
+                cache.insert(key, MANY);
+                assert!(before.saturating_sub(tickets()) < 2 * MOST_KEPT);
+                assert!(cache.contains_key(&key) && cache.len() as u64 == pinned + 1);
+                let reserved = |from| cache.store.slab.next_reserved(Slot::at(from));
+                let slots = std::iter::successors(reserved(0), |&at| reserved(u32::from(at) + 1));
+                assert!(slots.count() < 200);
+            }
+        }
+    }
 }

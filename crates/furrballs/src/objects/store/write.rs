@@ -281,6 +281,9 @@ impl<K: Eq, V> Store<K, V> {
         self.deadlines.set(&mut new, &terms.expiration, 0);
         if self.weigher.is_some() {
             self.set_weight(slot, terms.weight);
+            if terms.weight == 0 {
+                self.slab.hide(slot);
+            }
         }
         (new, Newcomer { slot: Some(slot), queue, is_ticket_in_hand: needs_ticket })
     }
