@@ -111,7 +111,7 @@ impl Bucket {
 
     #[inline(always)]
     pub fn len(&self) -> usize {
-        (self.head[CONTROL].load(Relaxed) >> LENGTH_SHIFT) as usize % 16
+        length(self.head[CONTROL].load(Relaxed))
     }
 
     #[inline(always)]
@@ -152,18 +152,26 @@ impl Bucket {
         self.swap_tag(position, tag);
     }
 
+    /// Gives the item's position.
     #[inline(always)]
-    pub fn push(&self, item: (Tag, Slot)) {
-        self.set(self.len(), item);
-        let control = &self.head[CONTROL];
-        control.store(control.load(Relaxed) + (1 << LENGTH_SHIFT), Relaxed);
+    pub fn push(&self, item: (Tag, Slot)) -> usize {
+        let control = self.head[CONTROL].load(Relaxed);
+        self.head[CONTROL].store(control + (1 << LENGTH_SHIFT), Relaxed);
+        self.set(length(control), item);
+        length(control)
     }
 
+    /// Gives the last item, and the position that it had.
     #[inline(always)]
-    pub fn pop(&self) -> (Tag, Slot) {
-        let control = &self.head[CONTROL];
-        control.store(control.load(Relaxed) - (1 << LENGTH_SHIFT), Relaxed);
-        let last = self.len();
-        (self.swap_tag(last, Tag(0)), self.slot(last))
+    pub fn pop(&self) -> (usize, Tag, Slot) {
+        let control = self.head[CONTROL].load(Relaxed) - (1 << LENGTH_SHIFT);
+        self.head[CONTROL].store(control, Relaxed);
+        let last = length(control);
+        (last, self.swap_tag(last, Tag(0)), self.slot(last))
     }
+}
+
+#[inline(always)]
+fn length(control: u64) -> usize {
+    (control >> LENGTH_SHIFT) as usize % 16
 }

@@ -18,6 +18,8 @@ const UNIT: u64 = 16;
 const WINDOW: u64 = UNIT << u32::BITS;
 /// One in this many items that point outside the window moves it, so it follows most of the writes.
 const MOVE_SAMPLE: u32 = 256;
+/// glibc can serve a smaller allocation with a block that this thread freed from another's heap.
+const PROBE_BYTES: usize = 1100;
 /// An `Arc`'s contents follow two counts, and can be on the next cache line.
 const COUNTS: usize = 2 * size_of::<usize>();
 
@@ -46,7 +48,7 @@ impl Window {
     /// Threads' heaps can lie far apart, as glibc's main one does from the others.
     #[cold]
     fn move_to_this_thread(&self) {
-        let probe = std::hint::black_box(Box::new(0u128));
+        let probe = std::hint::black_box(Box::<[u8; PROBE_BYTES]>::new_uninit());
         let address = (&raw const *probe).addr() as u64;
         let start = address - address % WINDOW;
         if self.start.load(Relaxed) != start {
@@ -145,9 +147,9 @@ mod tests {
     #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(loom)))]
     fn a_window_finds_the_writers_heap_and_hints_name_what_entries_own() {
         let window = Window { start: (1 << 60).into(), nowhere: 0.into() };
-        let mut entry = (String::from("sixteen bytes..."), Box::new([0u8; 16]));
+        let mut entry = (String::with_capacity(PROBE_BYTES), Box::new([0u8; PROBE_BYTES]));
         window.hint(KeyHash(MOVE_SAMPLE), &mut entry);
-        let hints = Hints::<String, Box<[u8; 16]>>(Default::default(), PhantomData);
+        let hints = Hints::<String, Box<[u8; PROBE_BYTES]>>(Default::default(), PhantomData);
         hints.set(3, window.hint(KeyHash(1), &mut entry));
         hints.set(3 + CELLS / 2, Hint::default());
         assert!(names(&window, hints.get(3).key, entry.0.as_ptr()));

@@ -25,7 +25,7 @@ use crate::{KeyHash, Pin, Reader, Slab, Slot, prefetch};
 const LOAD: u32 = (WIDTH * 3 / 4) as u32;
 
 /// How many homes there are, and the bits of a hash that choose among them.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct Geometry {
     homes: u32,
     mask: u32,
@@ -178,7 +178,7 @@ impl<K, V> Index<K, V> {
             {
                 return Ok(pin);
             }
-        } else if home.next().is_none() && absence.holds() && self.geometry() == geometry {
+        } else if home.next().is_none() && absence.holds() && self.geometry().homes == geometry.homes {
             return Err(absence);
         }
         self.search(slab, hash, reader, is_key)
@@ -237,7 +237,7 @@ impl<K, V> Index<K, V> {
         let home = self.home(geometry.home(hash));
         Absence { index: self, home, version: home.version() }
             .lock()
-            .filter(|_| self.geometry() == geometry)
+            .filter(|_| self.geometry().homes == geometry.homes)
     }
 
     #[inline(always)]

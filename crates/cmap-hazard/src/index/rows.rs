@@ -4,6 +4,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::ptr::NonNull;
 
 use super::bucket::{Bucket, Tag};
 use super::hints::{Hint, Hints};
@@ -37,10 +38,7 @@ impl<K, V> Rows<K, V> {
     #[inline(always)]
     pub fn get(&self, number: u32) -> Option<Row<'_, K, V>> {
         let lines = self.lines.run(number, Self::LINES)?;
-        // SAFETY: hints are kept only outside loom, where both types are one line of atomic integers.
-        // This line is never used as a bucket.
-        let as_hints = |line| unsafe { &*std::ptr::from_ref::<Bucket>(line).cast::<Hints<K, V>>() };
-        Some(Row { bucket: &lines[0], hints: lines.get(1).map(as_hints) })
+        Some(Row { lines: NonNull::from(lines).cast(), rows: PhantomData })
     }
 
     pub fn get_or_make(&self, number: u32) -> Row<'_, K, V> {
@@ -50,9 +48,15 @@ impl<K, V> Rows<K, V> {
 }
 
 pub struct Row<'a, K, V> {
-    bucket: &'a Bucket,
-    hints: Option<&'a Hints<K, V>>,
+    /// One pointer to both lines, since a row is copied often.
+    lines: NonNull<Bucket>,
+    rows: PhantomData<&'a Rows<K, V>>,
 }
+
+// SAFETY: a row is a shared reference to atomic integers.
+unsafe impl<K, V> Send for Row<'_, K, V> {}
+// SAFETY: as above.
+unsafe impl<K, V> Sync for Row<'_, K, V> {}
 
 impl<K, V> Clone for Row<'_, K, V> {
     fn clone(&self) -> Self {
@@ -67,19 +71,22 @@ impl<K, V> Deref for Row<'_, K, V> {
 
     #[inline(always)]
     fn deref(&self) -> &Bucket {
-        self.bucket
+        self.bucket()
     }
 }
 
 impl<'a, K, V> Row<'a, K, V> {
     #[inline(always)]
     pub fn bucket(self) -> &'a Bucket {
-        self.bucket
+        // SAFETY: the pointer was made from a reference that lives for `'a`.
+        unsafe { self.lines.as_ref() }
     }
 
     #[inline(always)]
     pub fn hints(self) -> Option<&'a Hints<K, V>> {
-        self.hints.filter(|_| Hints::<K, V>::ARE_KEPT)
+        // SAFETY: if hints are kept, that reference was to two lines, and the second is never used as a
+        // bucket. They are kept only outside loom, where both types are one line of atomic integers.
+        Hints::<K, V>::ARE_KEPT.then(|| unsafe { self.lines.add(1).cast().as_ref() })
     }
 
     #[inline(always)]
@@ -102,19 +109,18 @@ impl<'a, K, V> Row<'a, K, V> {
 impl<K, V> Row<'_, K, V> {
     #[inline(always)]
     pub fn set(self, position: usize, item: Item) {
-        self.bucket.set(position, (item.tag, item.slot));
+        self.bucket().set(position, (item.tag, item.slot));
         self.set_hint(position, item.hint);
     }
 
     #[inline(always)]
     pub fn push(self, item: Item) {
-        self.set_hint(self.len(), item.hint);
-        self.bucket.push((item.tag, item.slot));
+        self.set_hint(self.bucket().push((item.tag, item.slot)), item.hint);
     }
 
     #[inline(always)]
     pub fn pop(self) -> Item {
-        let (tag, slot) = self.bucket.pop();
-        Item { tag, slot, hint: self.hint(self.len()) }
+        let (position, tag, slot) = self.bucket().pop();
+        Item { tag, slot, hint: self.hint(position) }
     }
 }

@@ -102,7 +102,8 @@ impl Deadlines {
 
     #[inline(always)]
     fn is_due(&self, clock: &Clock) -> bool {
-        self.is_in_round.load(Relaxed) || !clock.is_before(Time(self.due.load(Relaxed)))
+        let due = Time(self.due.load(Relaxed));
+        self.is_in_round.load(Relaxed) || (due != Time::NEVER && !clock.is_before(due))
     }
 
     #[inline(always)]
@@ -115,6 +116,9 @@ impl<K, V> Store<K, V> {
     /// A pinned or locked entry's expiration, unless that has passed.
     #[inline(always)]
     pub(super) fn unexpired(&self, slot: Slot, marks: Marks) -> Option<Expiration> {
+        if marks.deadline_words() == 0 {
+            return Some(Expiration::NEVER);
+        }
         let is_to_come = |it: &Expiration| self.core.expiry.clock.is_before(it.expires_at);
         Some(self.deadlines.get(slot, marks)).filter(is_to_come)
     }

@@ -60,10 +60,22 @@ impl<K: Eq, V> Store<K, V> {
 
     /// Stores an entry if `guard` agrees, and says whether it did.
     #[inline(always)]
-    pub fn put(&self, mut entry: (K, V), terms: &Terms, guard: impl Guard) -> bool {
+    pub fn put(&self, entry: (K, V), terms: &Terms, guard: impl Guard) -> bool {
+        // Around a loop, the compiler would prepare every rare case before the first try.
+        match self.try_put(self.find(terms.hash, &entry.0), entry, terms, &guard) {
+            Attempt::Done(is_stored) => is_stored,
+            Attempt::Outrun(entry, old) => {
+                drop(old);
+                self.put_again(entry, terms, &guard)
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn put_again(&self, mut entry: (K, V), terms: &Terms, guard: &impl Guard) -> bool {
         loop {
-            let found = self.find(terms.hash, &entry.0);
-            match self.try_put(found, entry, terms, &guard) {
+            match self.try_put(self.find(terms.hash, &entry.0), entry, terms, guard) {
                 Attempt::Done(is_stored) => return is_stored,
                 Attempt::Outrun(returned, _) => entry = returned,
             }
