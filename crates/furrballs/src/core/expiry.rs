@@ -157,6 +157,9 @@ impl Expiry {
     ) -> Expiration {
         match ttl.or(self.time_to_live.as_ref()) {
             None if self.time_to_idle.is_none() => Expiration::NEVER,
+            Some(Ttl::Kept(older)) if self.time_to_idle.is_none() => {
+                Expiration { expires_at: older.ttl_end, ..*older }
+            }
             _ if ttl.is_some() => self.expiration_from_now(ttl),
             default => self.expiration_from_now(computed().map(Ttl::For).as_ref().or(default)),
         }
