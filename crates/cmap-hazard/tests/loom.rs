@@ -156,6 +156,33 @@ fn a_removed_value_is_dropped_once_and_by_the_last_to_leave() {
     });
 }
 
+/// The reader has its pin before the removal starts, so only the hand-over is explored, and all of it.
+#[test]
+fn a_value_is_gone_once_its_reader_and_its_remover_have_both_returned() {
+    model(4, |is_hot| {
+        let table = Table::with(&[0], is_hot);
+        let slot = table.index.guess(hash(0)).unwrap();
+        let pin = table.slab.pin(slot, hash(0), Reader::Thread(0)).unwrap();
+        let remover = table.spawn(|table| table.remove(0));
+        assert_eq!(pin.entry().1.number(), 1);
+        drop(pin);
+        remover.join().unwrap();
+        assert_eq!(table.alive(), 0);
+    });
+}
+
+#[test]
+fn a_clear_beside_a_split_finds_each_key() {
+    model(2, |is_hot| {
+        let table = Table::with(&[0, 1], is_hot);
+        let splitter = table.spawn(|table| table.index.grow(&table.slab, 1));
+        let mut drained = 0;
+        table.index.chains(&table.slab).for_each(|chain| chain.drain(|_, _| drained += 1));
+        splitter.join().unwrap();
+        assert_eq!(drained, 2);
+    });
+}
+
 #[test]
 fn an_overwritten_key_is_never_missed_and_never_goes_back() {
     model(2, |is_hot| {

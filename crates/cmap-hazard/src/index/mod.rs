@@ -178,7 +178,10 @@ impl<K, V> Index<K, V> {
             {
                 return Ok(pin);
             }
-        } else if home.next().is_none() && absence.holds() && self.geometry().homes == geometry.homes {
+        } else if home.next().is_none()
+            && absence.holds()
+            && self.geometry().homes == geometry.homes
+        {
             return Err(absence);
         }
         self.search(slab, hash, reader, is_key)
