@@ -7,7 +7,9 @@ use std::time::Duration;
 use furrballs::{ObjectCache, Update};
 use furrballs_harness::bench::OBJECTS;
 use furrballs_peers::all_calls::{AllCalls, Entry, Step, at_once, count, each, found};
-use furrballs_peers::{Bytes, Contender, Room, Setup, Shape, Side, Subject, for_shape, touch};
+use furrballs_peers::{Bytes, Contender, Room, Setup, Shape, Side, Subject, for_shape};
+
+use crate::all_calls::common_step;
 
 pub const CONTENDER: Contender = Contender {
     name: OBJECTS,
@@ -88,8 +90,7 @@ impl<S: Shape> Subject for Objects<S> {
 
 impl AllCalls for Objects<Bytes> {
     fn run_step(&self, step: Step, keys: &[&[u8]], value: &[u8]) -> Option<usize> {
-        let (cache, mut seen) = (&self.0, 0);
-        let hour = Duration::from_secs(3600);
+        let (cache, hour) = (&self.0, Duration::from_secs(3600));
         Some(match step {
             Step::InsertNew | Step::Overwrite | Step::Lengthen => {
                 each(keys, |key| self.write(key, value))
@@ -97,19 +98,6 @@ impl AllCalls for Objects<Bytes> {
             Step::InsertWithTtl => {
                 each(keys, |key| cache.insert_with_ttl(Bytes::key(key), Bytes::value(value), hour))
             }
-            Step::Borrow => count(keys, |key| found(self.read(key))),
-            Step::Get | Step::GetAbsent => {
-                count(keys, |key| found(self.read_owned(key)) == (step == Step::Get))
-            }
-            Step::GetMany => {
-                let keys = keys.iter().copied();
-                cache.get_many(keys, |_, value| seen += usize::from(found(Some(touch(value)))));
-                seen
-            }
-            Step::Contains | Step::ContainsAbsent => {
-                count(keys, |key| self.contains(key) == (step == Step::Contains))
-            }
-            Step::TimeLeft => count(keys, |key| found(cache.time_left(key))),
             Step::LoadPresent | Step::LoadAbsent => each(keys, |key| self.load(key, || value)),
             Step::LoadPresentAsync => {
                 count(keys, |key| found(at_once(self.load_async(key, || value))))
@@ -127,25 +115,11 @@ impl AllCalls for Objects<Bytes> {
             Step::Remove | Step::RemoveAbsent => {
                 count(keys, |key| cache.remove(key).is_some() == (step == Step::Remove))
             }
-            Step::Iterate => cache.iter().filter(|(_, value)| found(Some(touch(value)))).count(),
-            Step::RetainAll | Step::RetainNone => {
-                cache.retain(|_, value| {
-                    seen += 1;
-                    found(Some(touch(value))) && step == Step::RetainAll
-                });
-                seen
-            }
-            Step::Len => count(keys, |_| black_box(cache).len() == keys.len()),
-            Step::Stats => count(keys, |_| black_box(cache.stats()).hits > 0),
-            Step::Maintain => each(keys, |_| cache.maintain()),
-            Step::Clear => {
-                cache.clear();
-                keys.len() - cache.len()
-            }
             Step::Shrink => {
                 cache.resize(cache.capacity() / 4);
                 keys.len()
             }
+            _ => common_step!(cache, step, keys, keys.iter().copied()),
         })
     }
 }

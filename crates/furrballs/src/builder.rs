@@ -6,9 +6,43 @@ use std::time::Duration;
 use topology::Topology;
 
 use crate::bytes::{Copies, Settings};
-use crate::core::clock::Clock;
 use crate::core::listener::Listener;
-use crate::{Cache, Cause, Error, ManualClock, Placement, Policy};
+use crate::{Cache, Cause, Error, Placement, Policy};
+
+/// The calls that every front's builder has for its `settings.expiry`.
+macro_rules! expiry_setters {
+    () => {
+        /// How long an entry lives after it is written, unless `insert_with_ttl` says otherwise.
+        /// The default, `Duration::MAX`, is for ever.
+        pub fn time_to_live(mut self, time_to_live: Duration) -> Self {
+            self.settings.expiry.time_to_live = time_to_live;
+            self
+        }
+
+        /// How long an entry lives after it is last read or written. The default, `Duration::MAX`, is
+        /// for ever. So that hot reads need not write, an entry can expire early by 1/512 of this.
+        pub fn time_to_idle(mut self, time_to_idle: Duration) -> Self {
+            self.settings.expiry.time_to_idle = time_to_idle;
+            self
+        }
+
+        /// Makes `get_or_insert_with` and its kin reload an entry once no more than `span` of its
+        /// time to live is left. One caller reloads while the others get the current value, as it does
+        /// too if its loader fails. The next try then waits, for longer each time. A refreshed entry gets
+        /// the time to live that it was written with. Keep `span` well under that, or every call reloads.
+        pub fn refresh_ahead(mut self, span: Duration) -> Self {
+            self.settings.expiry.refresh_ahead = Some(span);
+            self
+        }
+
+        /// Replaces the system's clock, for tests.
+        pub fn clock(mut self, clock: $crate::ManualClock) -> Self {
+            self.settings.expiry.clock = $crate::core::clock::Clock::Manual(clock);
+            self
+        }
+    };
+}
+pub(crate) use expiry_setters;
 
 /// The settings of a [`Cache`] that is yet to be built.
 #[derive(Clone)]
@@ -71,12 +105,7 @@ impl Builder {
         self
     }
 
-    /// How long an entry lives after it is written, unless [`Cache::insert_with_ttl`] says otherwise.
-    /// The default, `Duration::MAX`, is for ever.
-    pub fn time_to_live(mut self, time_to_live: Duration) -> Self {
-        self.settings.expiry.time_to_live = time_to_live;
-        self
-    }
+    expiry_setters!();
 
     /// Computes each entry's time to live as it is written, unless the write names one. This takes the
     /// place of [`time_to_live`](Self::time_to_live). `Duration::MAX` is for ever.
@@ -97,28 +126,6 @@ impl Builder {
     ) -> Self {
         self.settings.expiry.is_ttl_computed = true;
         self.settings.lifetime = Some(Arc::new(lifetime));
-        self
-    }
-
-    /// How long an entry lives after it is last read or written. The default, `Duration::MAX`, is
-    /// for ever. So that hot reads need not write, an entry can expire early by 1/512 of this.
-    pub fn time_to_idle(mut self, time_to_idle: Duration) -> Self {
-        self.settings.expiry.time_to_idle = time_to_idle;
-        self
-    }
-
-    /// Makes [`Cache::get_or_insert_with`] and its kin reload an entry once no more than `span` of its
-    /// time to live is left. One caller reloads while the others get the current value, as it does
-    /// too if its loader fails. The next try then waits, for longer each time. A refreshed entry gets
-    /// the time to live that it was written with. Keep `span` well under that, or every call reloads.
-    pub fn refresh_ahead(mut self, span: Duration) -> Self {
-        self.settings.expiry.refresh_ahead = Some(span);
-        self
-    }
-
-    /// Replaces the system's clock, for tests.
-    pub fn clock(mut self, clock: ManualClock) -> Self {
-        self.settings.expiry.clock = Clock::Manual(clock);
         self
     }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::store::{ObjectListener, Settings, Store};
 use super::{KeyHasher, ObjectCache};
-use crate::core::clock::Clock;
+use crate::builder::expiry_setters;
 use crate::core::expiry::ExpirySettings;
-use crate::{Cause, ManualClock, Policy};
+use crate::{Cause, Policy};
 
 /// The settings of an [`ObjectCache`] that is yet to be built.
 #[must_use]
@@ -71,11 +71,7 @@ impl<K, V, S> ObjectBuilder<K, V, S> {
         self
     }
 
-    /// As [`Builder::time_to_live`](crate::Builder::time_to_live).
-    pub fn time_to_live(mut self, time_to_live: Duration) -> Self {
-        self.settings.expiry.time_to_live = time_to_live;
-        self
-    }
+    expiry_setters!();
 
     /// Computes each entry's time to live as it is written, unless the write names one. This takes the
     /// place of [`time_to_live`](Self::time_to_live). `Duration::MAX` is for ever.
@@ -96,24 +92,6 @@ impl<K, V, S> ObjectBuilder<K, V, S> {
     ) -> Self {
         self.settings.expiry.is_ttl_computed = true;
         self.settings.lifetime = Some(Box::new(lifetime));
-        self
-    }
-
-    /// As [`Builder::time_to_idle`](crate::Builder::time_to_idle).
-    pub fn time_to_idle(mut self, time_to_idle: Duration) -> Self {
-        self.settings.expiry.time_to_idle = time_to_idle;
-        self
-    }
-
-    /// As [`Builder::refresh_ahead`](crate::Builder::refresh_ahead).
-    pub fn refresh_ahead(mut self, span: Duration) -> Self {
-        self.settings.expiry.refresh_ahead = Some(span);
-        self
-    }
-
-    /// Replaces the system's clock, for tests.
-    pub fn clock(mut self, clock: ManualClock) -> Self {
-        self.settings.expiry.clock = Clock::Manual(clock);
         self
     }
 

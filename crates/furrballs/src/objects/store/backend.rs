@@ -149,7 +149,7 @@ where
             return Ok(store.put(entry, &terms, guard));
         };
         Ok(self.take_witness(seen).is_some_and(|pin| {
-            match store.try_put(Ok(pin), entry, &terms, &guard) {
+            match store.try_put(Ok(pin), entry, (&terms, &guard)) {
                 Attempt::Done(is_stored) => is_stored,
                 Attempt::Outrun(_, pin) => {
                     seen.witness.set(pin);

@@ -75,18 +75,14 @@ impl<K, V> Store<K, V> {
         let hash = pin.state().hash();
         let mut lane = self.lanes.lock();
         let chain = self.index.lock(hash);
-        let mut entry = pin.lock()?;
-        let live = self.unexpired(entry.slot(), Marks(entry.marks()));
-        if !guard(live.as_ref()) {
-            return Ok(None);
-        }
+        let Some((mut entry, is_live)) = self.lock_if(pin, guard)? else { return Ok(None) };
         self.core.loads.on_write(wide(hash), kind);
         entry.set_marks(Marks(entry.marks()).ended_by(kind).0);
-        let cause = if live.is_some() { Cause::Removed } else { Cause::Expired };
+        let cause = if is_live { Cause::Removed } else { Cause::Expired };
         let weight = self.unlink(&mut lane, &chain, (hash, entry), cause, departures);
         drop(chain);
         self.bound.adjust(-weight);
-        Ok(Some(live.is_some()))
+        Ok(Some(is_live))
     }
 
     /// Removes the expired entries, and those for which `keep` is false.

@@ -33,12 +33,29 @@ pub struct Terms {
     pub kind: WriteKind,
 }
 
+/// A write's terms, and its guard.
+pub type Write<'w, G> = (&'w Terms, &'w G);
+
 /// How one try at a write ended.
 pub enum Attempt<'a, K, V> {
     /// With whether the guard agreed.
     Done(bool),
     /// The key had changed. These are the new entry, and the pin of any old one.
     Outrun((K, V), Option<Pin<'a, K, V>>),
+}
+
+/// A locked entry and whether it is live, unless a guard refused. An error is the pin of an entry that
+/// has been removed.
+type Guarded<'a, K, V> = Result<Option<(Locked<'a, K, V>, bool)>, Pin<'a, K, V>>;
+
+impl<K, V> Store<K, V> {
+    /// Trades a pin for its entry's lock, if `guard` agrees.
+    #[inline(always)]
+    pub(super) fn lock_if<'a>(&self, pin: Pin<'a, K, V>, guard: &impl Guard) -> Guarded<'a, K, V> {
+        let entry = pin.lock()?;
+        let live = self.unexpired(entry.slot(), Marks(entry.marks()));
+        Ok(guard(live.as_ref()).then_some((entry, live.is_some())))
+    }
 }
 
 impl<K: Eq, V> Store<K, V> {
@@ -62,7 +79,7 @@ impl<K: Eq, V> Store<K, V> {
     #[inline(always)]
     pub fn put(&self, entry: (K, V), terms: &Terms, guard: impl Guard) -> bool {
         // Around a loop, the compiler would prepare every rare case before the first try.
-        match self.try_put(self.find(terms.hash, &entry.0), entry, terms, &guard) {
+        match self.try_put(self.find(terms.hash, &entry.0), entry, (terms, &guard)) {
             Attempt::Done(is_stored) => is_stored,
             Attempt::Outrun(entry, old) => {
                 drop(old);
@@ -75,7 +92,7 @@ impl<K: Eq, V> Store<K, V> {
     #[inline(never)]
     fn put_again(&self, mut entry: (K, V), terms: &Terms, guard: &impl Guard) -> bool {
         loop {
-            match self.try_put(self.find(terms.hash, &entry.0), entry, terms, guard) {
+            match self.try_put(self.find(terms.hash, &entry.0), entry, (terms, guard)) {
                 Attempt::Done(is_stored) => return is_stored,
                 Attempt::Outrun(returned, _) => entry = returned,
             }
@@ -88,16 +105,15 @@ impl<K: Eq, V> Store<K, V> {
         &'a self,
         found: Result<Pin<'a, K, V>, Absence<'a, K, V>>,
         entry: (K, V),
-        terms: &Terms,
-        guard: &impl Guard,
+        (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         match found {
-            _ if terms.weight > self.bound.limit() => self.refuse(found, entry, terms, guard),
+            _ if terms.weight > self.bound.limit() => self.refuse(found, entry, (terms, guard)),
             Ok(old) if self.weight(old.slot()) == terms.weight => {
-                self.overwrite(old, entry, terms, guard)
+                self.overwrite(old, entry, (terms, guard))
             }
-            Ok(old) => self.relocate(old, entry, terms, guard),
-            Err(absence) => self.add(absence, entry, terms, guard),
+            Ok(old) => self.relocate(old, entry, (terms, guard)),
+            Err(absence) => self.add(absence, entry, (terms, guard)),
         }
     }
 
@@ -107,8 +123,7 @@ impl<K: Eq, V> Store<K, V> {
         &'a self,
         found: Result<Pin<'a, K, V>, Absence<'a, K, V>>,
         entry: (K, V),
-        terms: &Terms,
-        guard: &impl Guard,
+        (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         let mut departures = Departures::new(self);
         match self.try_remove((terms.hash, WriteKind::Conditional), found, guard, &mut departures) {
@@ -127,23 +142,18 @@ impl<K: Eq, V> Store<K, V> {
         &'a self,
         old: Pin<'a, K, V>,
         entry: (K, V),
-        terms: &Terms,
-        guard: &impl Guard,
+        (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         let slot = old.slot();
-        let mut locked = match old.lock() {
-            Ok(locked) => locked,
+        let (mut locked, is_live) = match self.lock_if(old, guard) {
+            Ok(Some(locked)) => locked,
+            Ok(None) => return Attempt::Done(false),
             Err(old) => return Attempt::Outrun(entry, Some(old)),
         };
         let marks = Marks(locked.marks());
-        let live = self.unexpired(slot, marks);
-        if !guard(live.as_ref()) {
-            drop(locked);
-            return Attempt::Done(false);
-        }
         let replaced = match locked.replace(entry) {
             Ok(replaced) => replaced,
-            Err(entry) => return self.relocate(locked.into_pin(), entry, terms, guard),
+            Err(entry) => return self.relocate(locked.into_pin(), entry, (terms, guard)),
         };
         self.core.loads.on_write(wide(terms.hash), terms.kind);
         locked.set_marks(marks.with_score(self.rescore(marks)).0);
@@ -152,7 +162,7 @@ impl<K: Eq, V> Store<K, V> {
         drop(locked);
         self.index.set_hint(terms.hash, slot, terms.hint);
         self.policy.touch(wide(terms.hash));
-        let cause = if live.is_some() { Cause::Replaced } else { Cause::Expired };
+        let cause = if is_live { Cause::Replaced } else { Cause::Expired };
         self.depart(replaced, cause);
         Attempt::Done(true)
     }
@@ -163,27 +173,23 @@ impl<K: Eq, V> Store<K, V> {
         &'a self,
         old: Pin<'a, K, V>,
         entry: (K, V),
-        terms: &Terms,
-        guard: &impl Guard,
+        (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         let mut departures = Departures::new(self);
         let mut lane = self.lane_with_spare();
         let chain = self.index.lock(terms.hash);
-        let mut old = match old.lock() {
-            Ok(locked) => locked,
+        let (mut old, is_live) = match self.lock_if(old, guard) {
+            Ok(Some(locked)) => locked,
+            Ok(None) => return Attempt::Done(false),
             Err(old) => return Attempt::Outrun(entry, Some(old)),
         };
         let (old_slot, marks) = (old.slot(), Marks(old.marks()));
-        let live = self.unexpired(old_slot, marks);
-        if !guard(live.as_ref()) {
-            return Attempt::Done(false);
-        }
         old.set_marks(marks.ended_by(terms.kind).0);
         let standing = (marks.queue(), self.rescore(marks));
         let (new, newcomer) = self.fill(&mut lane, entry, terms, standing);
         chain.replace(terms.hash, old_slot, new.slot(), terms.hint);
         let owed = terms.weight.cast_signed() - self.weight(old_slot).cast_signed();
-        let cause = if live.is_some() { Cause::Replaced } else { Cause::Expired };
+        let cause = if is_live { Cause::Replaced } else { Cause::Expired };
         self.vacate(&mut lane, old, cause, &mut departures);
         self.publish(new, chain, terms);
         self.settle_in(lane, newcomer, owed, &mut departures);
@@ -195,8 +201,7 @@ impl<K: Eq, V> Store<K, V> {
         &'a self,
         absence: Absence<'a, K, V>,
         entry: (K, V),
-        terms: &Terms,
-        guard: &impl Guard,
+        (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         let mut lane = self.lane_with_spare();
         let may_displace = self.may_displace();
