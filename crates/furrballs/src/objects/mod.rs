@@ -85,25 +85,26 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     /// so that it is not served in place of the new one.
     #[inline]
     pub fn insert(&self, key: K, value: V) {
-        self.write((key, value), None, WriteKind::Blind, |_| true);
+        self.write(self.hashed(&key).0, (key, value), None, WriteKind::Blind, |_| true);
     }
 
     /// As [`insert`](Self::insert), for an entry that expires after `ttl`. `Duration::MAX` is never.
     #[inline]
     pub fn insert_with_ttl(&self, key: K, value: V, ttl: Duration) {
-        self.write((key, value), Some(ttl), WriteKind::Blind, |_| true);
+        self.write(self.hashed(&key).0, (key, value), Some(ttl), WriteKind::Blind, |_| true);
     }
 
     /// `may_write` is told whether the key is present.
     #[inline(always)]
     fn write(
         &self,
+        hash: KeyHash,
         mut entry: (K, V),
         ttl: Option<Duration>,
         kind: WriteKind,
         may_write: impl Fn(bool) -> bool,
     ) -> bool {
-        let (store, (hash, _)) = (&*self.store, self.hashed(&entry.0));
+        let store = &*self.store;
         let terms = store.prepare(hash, &mut entry, ttl.map(Ttl::For).as_ref(), kind);
         store.put(entry, &terms, |live: Option<&_>| may_write(live.is_some()))
     }

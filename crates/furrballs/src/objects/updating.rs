@@ -21,7 +21,11 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     /// Stores a value unless the key is present, and says whether it was absent.
     #[inline]
     pub fn insert_if_absent(&self, key: K, value: V) -> bool {
-        self.write((key, value), None, WriteKind::Conditional, |is_present| !is_present)
+        let (hash, _) = self.hashed(&key);
+        // A read takes no lock, and leaves a popular entry's cache line shared.
+        self.store.read((hash, &key), false, |_| ()).is_none()
+            && self
+                .write(hash, (key, value), None, WriteKind::Conditional, |is_present| !is_present)
     }
 
     /// Gives an entry `ttl` to live from now, and says whether the key was present. `Duration::MAX` is
