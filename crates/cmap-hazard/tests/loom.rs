@@ -82,9 +82,8 @@ impl Table {
                 }
                 Ok(pin) => {
                     let Ok(mut locked) = pin.lock() else { continue };
-                    match locked.replace(entry) {
-                        Ok(_) => return,
-                        Err(returned) => entry = returned,
+                    if locked.swap(&mut entry) {
+                        return;
                     }
                     let pin = locked.into_pin();
                     let chain = index.lock(hash(key));
@@ -215,10 +214,10 @@ fn a_reassigned_slot_never_gives_another_keys_value() {
         let Table { index, slab, alive } = &*table;
         let (slot, chain) = (index.guess(hash(0)).unwrap(), index.lock(hash(0)));
         alive.fetch_add(1, Relaxed);
-        let entry = (1, Value { number: UnsafeCell::new(7), alive: alive.clone() });
+        let mut entry = (1, Value { number: UnsafeCell::new(7), alive: alive.clone() });
         let mut locked = slab.lock(slot, hash(0)).unwrap();
-        let outcome = locked.reassign(hash(1), entry);
-        drop((locked, chain, outcome));
+        let _ = locked.reassign(hash(1), &mut entry);
+        drop((locked, chain, entry));
         assert!(matches!(reader.join().unwrap(), None | Some(1)));
         assert_eq!(table.alive(), 1);
     });

@@ -141,32 +141,31 @@ impl<'a, K, V> Locked<'a, K, V> {
             && (!self.locked.is_hot() || self.slab.hazards.readers(self.slot).next().is_none())
     }
 
-    /// Exchanges the entry for another with the same hash.
-    ///
-    /// # Errors
-    ///
-    /// The new entry, if the old one is pinned.
+    /// Exchanges the entry with another of the same hash, unless it is pinned. Says whether it did.
     #[inline(always)]
-    pub fn replace(&mut self, entry: (K, V)) -> Result<(K, V), (K, V)> {
+    #[must_use]
+    pub fn swap(&mut self, entry: &mut (K, V)) -> bool {
         if !self.is_unpinned() {
-            return Err(entry);
+            return false;
         }
         self.next = State(self.next.0 & !HEAT);
         // SAFETY: a locked slot is initialised, and with no pin the lock gives sole access.
-        Ok(self.node.entry.with_mut(|place| unsafe { place.cast::<(K, V)>().replace(entry) }))
+        self.node
+            .entry
+            .with_mut(|place| std::mem::swap(unsafe { (*place).assume_init_mut() }, entry));
+        true
     }
 
-    /// As [`replace`](Self::replace), for an entry with another hash. The caller holds both hashes'
-    /// chains, and the new one until the slot is unlocked.
-    ///
-    /// # Errors
-    ///
-    /// The new entry, if the old one is pinned.
+    /// As [`swap`](Self::swap), for an entry with another hash. The caller holds both hashes' chains, and
+    /// the new one until the slot is unlocked.
     #[inline(always)]
-    pub fn reassign(&mut self, hash: KeyHash, entry: (K, V)) -> Result<(K, V), (K, V)> {
-        let old = self.replace(entry)?;
-        self.next = State::new(hash, Phase::Locked).with_marks(self.marks());
-        Ok(old)
+    #[must_use]
+    pub fn reassign(&mut self, hash: KeyHash, entry: &mut (K, V)) -> bool {
+        let is_swapped = self.swap(entry);
+        if is_swapped {
+            self.next = State::new(hash, Phase::Locked).with_marks(self.marks());
+        }
+        is_swapped
     }
 
     /// Ends the entry's life. No new pin can be had of it.
@@ -176,7 +175,7 @@ impl<'a, K, V> Locked<'a, K, V> {
         if !this.is_unpinned() {
             return Removed::Pinned(ManuallyDrop::into_inner(this).retire());
         }
-        // SAFETY: as in `replace`, and the slot is free from here on.
+        // SAFETY: as in `swap`, and the slot is free from here on.
         let (key, value) = unsafe { this.node.take() };
         this.unlock(Phase::Free, 0);
         Removed::Taken(key, value)

@@ -18,7 +18,7 @@ use equivalent::Equivalent;
 pub use self::builder::ObjectBuilder;
 pub use self::hasher::KeyHasher;
 pub use self::iter::ObjectIter;
-use self::store::{Departures, Store};
+use self::store::{Cargo, Departures, Store};
 use crate::ObjectStats;
 use crate::core::expiry::Ttl;
 use crate::core::load::WriteKind;
@@ -85,13 +85,25 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     /// so that it is not served in place of the new one.
     #[inline]
     pub fn insert(&self, key: K, value: V) {
-        self.write(self.hashed(&key).0, (key, value), None, WriteKind::Blind, |_| true);
+        self.write(
+            self.hashed(&key).0,
+            &mut Cargo::new(key, value),
+            None,
+            WriteKind::Blind,
+            |_| true,
+        );
     }
 
     /// As [`insert`](Self::insert), for an entry that expires after `ttl`. `Duration::MAX` is never.
     #[inline]
     pub fn insert_with_ttl(&self, key: K, value: V, ttl: Duration) {
-        self.write(self.hashed(&key).0, (key, value), Some(ttl), WriteKind::Blind, |_| true);
+        self.write(
+            self.hashed(&key).0,
+            &mut Cargo::new(key, value),
+            Some(ttl),
+            WriteKind::Blind,
+            |_| true,
+        );
     }
 
     /// `may_write` is told whether the key is present.
@@ -99,14 +111,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     fn write(
         &self,
         hash: KeyHash,
-        mut entry: (K, V),
+        cargo: &mut Cargo<K, V>,
         ttl: Option<Duration>,
         kind: WriteKind,
         may_write: impl Fn(bool) -> bool,
     ) -> bool {
         let store = &*self.store;
-        let terms = store.prepare(hash, &mut entry, ttl.map(Ttl::For).as_ref(), kind);
-        store.put(entry, &terms, |live: Option<&_>| may_write(live.is_some()))
+        let terms = store.prepare(hash, cargo.entry(), ttl.map(Ttl::For).as_ref(), kind);
+        store.put(cargo, &terms, |live: Option<&_>| may_write(live.is_some()))
     }
 
     /// A clone of a key's value. The key may be in any borrowed or [`Equivalent`] form.

@@ -8,6 +8,7 @@ use cmap_hazard::Disposed;
 use equivalent::Equivalent;
 
 use super::ObjectCache;
+use super::store::Cargo;
 use crate::Update;
 use crate::core::load::WriteKind;
 use crate::core::update;
@@ -24,8 +25,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
         let (hash, _) = self.hashed(&key);
         // A read takes no lock, and leaves a popular entry's cache line shared.
         self.store.read((hash, &key), false, |_| ()).is_none()
-            && self
-                .write(hash, (key, value), None, WriteKind::Conditional, |is_present| !is_present)
+            && self.write(
+                hash,
+                &mut Cargo::new(key, value),
+                None,
+                WriteKind::Conditional,
+                |is_present| !is_present,
+            )
     }
 
     /// Gives an entry `ttl` to live from now, and says whether the key was present. `Duration::MAX` is

@@ -9,7 +9,7 @@ use equivalent::Equivalent;
 
 use super::departures::Departures;
 use super::marks::Marks;
-use super::write::{Attempt, Guard};
+use super::write::{Cargo, Guard};
 use super::{Store, wide};
 use crate::Cause;
 use crate::core::Core;
@@ -143,19 +143,14 @@ where
         guard: impl Fn() -> bool,
     ) -> Result<bool, Infallible> {
         let (store, guard) = (self.store, expected.and(guard));
-        let mut entry = (self.key.to_owned(), V::clone(value));
-        let terms = store.prepare(self.hash, &mut entry, ttl, WriteKind::Conditional);
+        let cargo = &mut Cargo::new(self.key.to_owned(), V::clone(value));
+        let terms = store.prepare(self.hash, cargo.entry(), ttl, WriteKind::Conditional);
         let Expected::Exactly(Some(seen)) = expected else {
-            return Ok(store.put(entry, &terms, guard));
+            return Ok(store.put(cargo, &terms, guard));
         };
         Ok(self.take_witness(seen).is_some_and(|pin| {
-            match store.try_put(Ok(pin), entry, (&terms, &guard)) {
-                Attempt::Done(is_stored) => is_stored,
-                Attempt::Outrun(_, pin) => {
-                    seen.witness.set(pin);
-                    false
-                }
-            }
+            let attempt = store.try_put(Ok(pin), cargo, (&terms, &guard));
+            attempt.map_err(|pin| seen.witness.set(pin)) == Ok(true)
         }))
     }
 

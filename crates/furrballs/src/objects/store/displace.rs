@@ -17,32 +17,30 @@ impl<K, V> Store<K, V> {
         self.weigher.is_none() && self.policy.lists().is_none() && self.bound.is_reached()
     }
 
-    /// Gives the entry that left.
-    ///
-    /// # Errors
-    ///
-    /// The new entry, unless the lane's next ticket is that of a victim that nobody else is using.
+    /// Exchanges `entry` with the victim of the lane's next ticket, unless that has none or it is in use.
     #[inline(always)]
     pub(super) fn displace(
         &self,
         (lane, chain): (&mut Lane, &Chain<K, V>),
-        entry: (K, V),
+        entry: &mut (K, V),
         terms: &Terms,
         (queue, score): (Queue, Score),
-    ) -> Result<((K, V), Cause), (K, V)> {
-        let Some(&slot) = lane.sweeping.last() else { return Err(entry) };
+    ) -> Option<Cause> {
+        let slot = *lane.sweeping.last()?;
         let state = self.slab.state(slot);
         if state.phase() != Phase::Live || Marks::of(state).is_misplaced() {
-            return Err(entry);
+            return None;
         }
         // Waiting for a second chain could deadlock.
-        let Some(old_chain) = self.index.try_lock(state.hash()) else { return Err(entry) };
-        let Some(mut locked) = self.slab.lock(slot, state.hash()) else { return Err(entry) };
+        let old_chain = self.index.try_lock(state.hash())?;
+        let mut locked = self.slab.lock(slot, state.hash())?;
         if self.judge(lane, state, 1, true).is_some() {
-            return Err(entry);
+            return None;
         }
         let cause = self.eviction_cause(&locked);
-        let victim = locked.reassign(terms.hash, entry)?;
+        if !locked.reassign(terms.hash, entry) {
+            return None;
+        }
         old_chain.remove(state.hash(), slot);
         drop(old_chain);
 
@@ -53,6 +51,6 @@ impl<K, V> Store<K, V> {
         chain.insert(terms.hash, slot, terms.hint);
         lane.sweeping.pop();
         lane.issued[queue.index()].push(slot);
-        Ok((victim, cause))
+        Some(cause)
     }
 }

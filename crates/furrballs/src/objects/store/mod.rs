@@ -37,6 +37,7 @@ use self::deadlines::Deadlines;
 pub use self::departures::{Departures, ObjectListener};
 use self::lanes::Lanes;
 use self::queues::Ghosts;
+pub use self::write::Cargo;
 use crate::ObjectStats;
 use crate::core::Core;
 use crate::core::counters::{Counter, Counters};

@@ -36,13 +36,30 @@ pub struct Terms {
 /// A write's terms, and its guard.
 pub type Write<'w, G> = (&'w Terms, &'w G);
 
-/// How one try at a write ended.
-pub enum Attempt<'a, K, V> {
-    /// With whether the guard agreed.
-    Done(bool),
-    /// The key had changed. These are the new entry, and the pin of any old one.
-    Outrun((K, V), Option<Pin<'a, K, V>>),
+/// A write's key and value. They stay in one place until they are stored, since copying what was written
+/// a moment ago stalls the processor. If they are not stored, their owner drops them under no lock.
+pub struct Cargo<K, V>(Option<(K, V)>);
+
+impl<K, V> Cargo<K, V> {
+    #[inline(always)]
+    pub fn new(key: K, value: V) -> Self {
+        Self(Some((key, value)))
+    }
+
+    #[inline(always)]
+    pub fn entry(&mut self) -> &mut (K, V) {
+        self.0.as_mut().expect("the entry has not been stored")
+    }
+
+    #[inline(always)]
+    fn take(&mut self) -> (K, V) {
+        self.0.take().expect("the entry has not been stored")
+    }
 }
+
+/// Whether the guard agreed to one try at a write. An error says that the key had changed, and has the
+/// pin of any old entry.
+type Attempt<'a, K, V> = Result<bool, Option<Pin<'a, K, V>>>;
 
 /// A locked entry and whether it is live, unless a guard refused. An error is the pin of an entry that
 /// has been removed.
@@ -77,24 +94,21 @@ impl<K: Eq, V> Store<K, V> {
 
     /// Stores an entry if `guard` agrees, and says whether it did.
     #[inline(always)]
-    pub fn put(&self, entry: (K, V), terms: &Terms, guard: impl Guard) -> bool {
+    pub fn put(&self, cargo: &mut Cargo<K, V>, terms: &Terms, guard: impl Guard) -> bool {
         // Around a loop, the compiler would prepare every rare case before the first try.
-        match self.try_put(self.find(terms.hash, &entry.0), entry, (terms, &guard)) {
-            Attempt::Done(is_stored) => is_stored,
-            Attempt::Outrun(entry, old) => {
-                drop(old);
-                self.put_again(entry, terms, &guard)
-            }
-        }
+        let first =
+            self.try_put(self.find(terms.hash, &cargo.entry().0), cargo, (terms, &guard)).ok();
+        first.unwrap_or_else(|| self.put_again(cargo, (terms, &guard)))
     }
 
     #[cold]
     #[inline(never)]
-    fn put_again(&self, mut entry: (K, V), terms: &Terms, guard: &impl Guard) -> bool {
+    fn put_again(&self, cargo: &mut Cargo<K, V>, write: Write<impl Guard>) -> bool {
         loop {
-            match self.try_put(self.find(terms.hash, &entry.0), entry, (terms, guard)) {
-                Attempt::Done(is_stored) => return is_stored,
-                Attempt::Outrun(returned, _) => entry = returned,
+            if let Ok(is_stored) =
+                self.try_put(self.find(write.0.hash, &cargo.entry().0), cargo, write)
+            {
+                return is_stored;
             }
         }
     }
@@ -104,16 +118,16 @@ impl<K: Eq, V> Store<K, V> {
     pub fn try_put<'a>(
         &'a self,
         found: Result<Pin<'a, K, V>, Absence<'a, K, V>>,
-        entry: (K, V),
+        cargo: &mut Cargo<K, V>,
         (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         match found {
-            _ if terms.weight > self.bound.limit() => self.refuse(found, entry, (terms, guard)),
+            _ if terms.weight > self.bound.limit() => self.refuse(found, cargo, (terms, guard)),
             Ok(old) if self.weight(old.slot()) == terms.weight => {
-                self.overwrite(old, entry, (terms, guard))
+                self.overwrite(old, cargo, (terms, guard))
             }
-            Ok(old) => self.relocate(old, entry, (terms, guard)),
-            Err(absence) => self.add(absence, entry, (terms, guard)),
+            Ok(old) => self.relocate(old, cargo, (terms, guard)),
+            Err(absence) => self.add(absence, cargo, (terms, guard)),
         }
     }
 
@@ -122,18 +136,17 @@ impl<K: Eq, V> Store<K, V> {
     fn refuse<'a>(
         &'a self,
         found: Result<Pin<'a, K, V>, Absence<'a, K, V>>,
-        entry: (K, V),
+        cargo: &mut Cargo<K, V>,
         (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         let mut departures = Departures::new(self);
-        match self.try_remove((terms.hash, WriteKind::Conditional), found, guard, &mut departures) {
-            Ok(None) => Attempt::Done(false),
-            Ok(Some(_)) => {
-                departures.push(Removed::Taken(entry.0, entry.1), Cause::Evicted);
-                Attempt::Done(true)
-            }
-            Err(old) => Attempt::Outrun(entry, old),
+        let removal = (terms.hash, WriteKind::Conditional);
+        let is_agreed = self.try_remove(removal, found, guard, &mut departures)?.is_some();
+        if is_agreed {
+            let (key, value) = cargo.take();
+            departures.push(Removed::Taken(key, value), Cause::Evicted);
         }
+        Ok(is_agreed)
     }
 
     /// Replaces an entry in its slot, which touches nothing else, unless it has readers.
@@ -141,20 +154,15 @@ impl<K: Eq, V> Store<K, V> {
     fn overwrite<'a>(
         &'a self,
         old: Pin<'a, K, V>,
-        entry: (K, V),
+        cargo: &mut Cargo<K, V>,
         (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         let slot = old.slot();
-        let (mut locked, is_live) = match self.lock_if(old, guard) {
-            Ok(Some(locked)) => locked,
-            Ok(None) => return Attempt::Done(false),
-            Err(old) => return Attempt::Outrun(entry, Some(old)),
-        };
+        let Some((mut locked, is_live)) = self.lock_if(old, guard)? else { return Ok(false) };
         let marks = Marks(locked.marks());
-        let replaced = match locked.replace(entry) {
-            Ok(replaced) => replaced,
-            Err(entry) => return self.relocate(locked.into_pin(), entry, (terms, guard)),
-        };
+        if !locked.swap(cargo.entry()) {
+            return self.relocate(locked.into_pin(), cargo, (terms, guard));
+        }
         self.core.loads.on_write(wide(terms.hash), terms.kind);
         locked.set_marks(marks.with_score(self.rescore(marks)).0);
         locked.expect_reads(self.slab.recent_tally(thread_id::get()) >= MOSTLY_READS);
@@ -163,8 +171,8 @@ impl<K: Eq, V> Store<K, V> {
         self.index.set_hint(terms.hash, slot, terms.hint);
         self.policy.touch(wide(terms.hash));
         let cause = if is_live { Cause::Replaced } else { Cause::Expired };
-        self.depart(replaced, cause);
-        Attempt::Done(true)
+        self.depart(cargo.take(), cause);
+        Ok(true)
     }
 
     /// Replaces an entry by one in another slot.
@@ -172,35 +180,31 @@ impl<K: Eq, V> Store<K, V> {
     fn relocate<'a>(
         &'a self,
         old: Pin<'a, K, V>,
-        entry: (K, V),
+        cargo: &mut Cargo<K, V>,
         (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         let mut departures = Departures::new(self);
         let mut lane = self.lane_with_spare();
         let chain = self.index.lock(terms.hash);
-        let (mut old, is_live) = match self.lock_if(old, guard) {
-            Ok(Some(locked)) => locked,
-            Ok(None) => return Attempt::Done(false),
-            Err(old) => return Attempt::Outrun(entry, Some(old)),
-        };
+        let Some((mut old, is_live)) = self.lock_if(old, guard)? else { return Ok(false) };
         let (old_slot, marks) = (old.slot(), Marks(old.marks()));
         old.set_marks(marks.ended_by(terms.kind).0);
         let standing = (marks.queue(), self.rescore(marks));
-        let (new, newcomer) = self.fill(&mut lane, entry, terms, standing);
+        let (new, newcomer) = self.fill(&mut lane, cargo, terms, standing);
         chain.replace(terms.hash, old_slot, new.slot(), terms.hint);
         let owed = terms.weight.cast_signed() - self.weight(old_slot).cast_signed();
         let cause = if is_live { Cause::Replaced } else { Cause::Expired };
         self.vacate(&mut lane, old, cause, &mut departures);
         self.publish(new, chain, terms);
         self.settle_in(lane, newcomer, owed, &mut departures);
-        Attempt::Done(true)
+        Ok(true)
     }
 
     #[inline(never)]
     fn add<'a>(
         &'a self,
         absence: Absence<'a, K, V>,
-        entry: (K, V),
+        cargo: &mut Cargo<K, V>,
         (terms, guard): Write<impl Guard>,
     ) -> Attempt<'a, K, V> {
         let mut lane = self.lane_with_spare();
@@ -208,9 +212,9 @@ impl<K: Eq, V> Store<K, V> {
         if may_displace && lane.sweeping.is_empty() {
             self.take_batch(&mut lane, true);
         }
-        let Some(chain) = absence.lock() else { return Attempt::Outrun(entry, None) };
+        let chain = absence.lock().ok_or(None)?;
         if !guard(None) {
-            return Attempt::Done(false);
+            return Ok(false);
         }
         let (hash, ghosts) = (wide(terms.hash), self.ghosts.of(terms.hash));
         let standing = match terms.weight {
@@ -218,18 +222,15 @@ impl<K: Eq, V> Store<K, V> {
             weight => self.policy.admit::<false>(&mut lane.tally, ghosts, hash, weight as usize),
         };
         lane.unsettled += 1;
-        let displaced = match may_displace {
-            true => self.displace((&mut lane, &chain), entry, terms, standing),
-            false => Err(entry),
-        };
-        match displaced {
-            Ok((victim, cause)) => {
-                drop((chain, lane));
-                self.depart(victim, cause);
-            }
-            Err(entry) => self.append((lane, chain), entry, terms, standing),
+        if may_displace
+            && let Some(cause) = self.displace((&mut lane, &chain), cargo.entry(), terms, standing)
+        {
+            drop((chain, lane));
+            self.depart(cargo.take(), cause);
+        } else {
+            self.append((lane, chain), cargo, terms, standing);
         }
-        Attempt::Done(true)
+        Ok(true)
     }
 
     /// Adds an entry in a spare slot, and then makes room for it.
@@ -237,11 +238,11 @@ impl<K: Eq, V> Store<K, V> {
     fn append(
         &self,
         (mut lane, chain): (LaneGuard, Chain<K, V>),
-        entry: (K, V),
+        cargo: &mut Cargo<K, V>,
         terms: &Terms,
         standing: (Queue, Score),
     ) {
-        let (new, newcomer) = self.fill(&mut lane, entry, terms, standing);
+        let (new, newcomer) = self.fill(&mut lane, cargo, terms, standing);
         chain.insert(terms.hash, new.slot(), terms.hint);
         self.count_entries(1);
         self.publish(new, chain, terms);
@@ -279,13 +280,13 @@ impl<K: Eq, V> Store<K, V> {
     fn fill(
         &self,
         lane: &mut Lane,
-        entry: (K, V),
+        cargo: &mut Cargo<K, V>,
         terms: &Terms,
         (queue, score): (Queue, Score),
     ) -> (Locked<'_, K, V>, Newcomer) {
         self.core.loads.on_write(wide(terms.hash), terms.kind);
         let slot = lane.spares.pop().expect("the lane has a spare");
-        let mut new = self.slab.fill(slot, terms.hash, entry);
+        let mut new = self.slab.fill(slot, terms.hash, cargo.take());
         let has_ticket = Marks(new.marks()).is_ticketed();
         let needs_ticket = !has_ticket && terms.weight > 0 && self.policy.lists().is_none();
         let marks = match Marks::default().with_queue(queue).with_score(score) {
