@@ -21,12 +21,20 @@ struct Exact(Replacer);
 impl Model for Exact {
     fn access(&mut self, key: u32, weight: u32) -> bool {
         let hit = self.0.access(key.into());
-        // An entry that cannot fit is refused, rather than left to flush all the others.
-        if !hit && u64::from(weight) <= self.0.capacity() {
-            self.0.insert(key.into(), weight).expect("the heap has room for the lists");
-            while self.0.next_victim().is_some() {}
+        if !hit {
+            self.reweigh(key, weight);
         }
         hit
+    }
+
+    fn reweigh(&mut self, key: u32, weight: u32) {
+        // An entry that cannot fit is refused, rather than left to flush all the others.
+        if u64::from(weight) <= self.0.capacity() {
+            self.0.insert(key.into(), weight).expect("the heap has room for the lists");
+            while self.0.next_victim().is_some() {}
+        } else {
+            self.0.remove(key.into());
+        }
     }
 
     fn entries(&self) -> Option<usize> {

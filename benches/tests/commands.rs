@@ -2,7 +2,9 @@
 
 mod common;
 
-use common::{rows, run};
+use std::fs::File;
+
+use common::{command, rows, rows_of, run};
 use serde_json::Value;
 use tempfile::tempdir;
 
@@ -119,6 +121,52 @@ fn a_loop_one_longer_than_the_cache() {
 }
 
 #[test]
+fn a_trace_may_come_on_standard_input_with_no_capacity() {
+    let folder = tempdir().unwrap();
+    let trace: String = (0..200).map(|time| format!("{time}\t{}\n", time % 100)).collect();
+    std::fs::write(folder.path().join("trace"), trace).unwrap();
+    let mut sim =
+        command(folder.path(), r"sim - --delimiter \t --key-column 2 --policy lru --json");
+    let rows = rows_of(sim.stdin(File::open(folder.path().join("trace")).unwrap()));
+    let column = |name| rows.iter().map(|row| figure(row, name) as u64).collect::<Vec<_>>();
+    assert_eq!([column("entries"), column("hits")], [[1, 3, 10, 30, 100], [0, 0, 0, 0, 100]]);
+}
+
+#[test]
+fn an_entry_grows_with_its_size_in_the_trace() {
+    let folder = tempdir().unwrap();
+    // Each key is first missed, with no size. At their true sizes, about a tenth of them fit.
+    let requests = |sizes: &'static [u32]| {
+        (0..1000).flat_map(move |key| sizes.iter().map(move |size| format!("{key},{size}\n")))
+    };
+    let trace: String = requests(&[0, 9000]).chain(requests(&[0])).collect();
+    std::fs::write(folder.path().join("trace"), format!("key,size\n{trace}")).unwrap();
+    for row in rows(folder.path(), "sim trace --bytes 1MiB --policy lru,remarc") {
+        assert!((1000.0..1120.0).contains(&figure(&row, "hits")), "{row}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn huge_lines_and_sizes_take_little_memory() {
+    let folder = tempdir().unwrap();
+    let capped = |arguments: &str| {
+        let mut shell = std::process::Command::new("sh");
+        let script = format!(r#"ulimit -d 400000 && exec "$0" {arguments}"#);
+        shell.current_dir(folder.path()).args(["-c", &script, common::PROGRAM]);
+        shell
+    };
+    let output = capped("sim /dev/zero").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("line 1 is not text"), "{output:?}");
+
+    let trace = format!("key,size\n{}", "a,100\nb,4000000000\n".repeat(2));
+    std::fs::write(folder.path().join("trace"), trace).unwrap();
+    let sim = "sim trace --bytes 1MiB --policy lru,remarc,quick_cache --json";
+    let hits: Vec<_> = rows_of(&mut capped(sim)).iter().map(|row| figure(row, "hits")).collect();
+    assert_eq!(hits, [1.0; 3]);
+}
+
+#[test]
 fn the_real_cache_stays_within_its_entries() {
     let folder = tempdir().unwrap();
     let trace: String = (0..30_000).map(|key| format!("{key}\n{}\n", key % 10)).collect();
@@ -183,6 +231,7 @@ fn bad_arguments_are_explained() {
         ("sim sized --entries 0", "from 1 to"),
         ("sim sized --entries 1 --policy fifo", "choose among"),
         ("sim sized --bytes 1MiB --policy belady", "equal sizes"),
+        ("sim sized --delimiter ab", "one ASCII character"),
         ("sim absent --entries 1", "cannot read absent"),
     ] {
         let output = run(folder.path(), arguments);

@@ -42,6 +42,8 @@ pub trait Driver: Send + Sync {
     fn access(&self, key: &[u8], value: &[u8]) -> bool;
     /// See [`Subject::write`].
     fn write(&self, key: &[u8], value: &[u8]);
+    /// See [`Subject::remove`].
+    fn remove(&self, key: &[u8]);
     /// See [`Subject::contains`].
     fn contains(&self, key: &[u8]) -> bool;
     /// See [`Subject::entries`].
@@ -189,6 +191,10 @@ impl<S: Subject> Driver for Driven<S> {
 
     fn write(&self, key: &[u8], value: &[u8]) {
         self.0.write(key, value);
+    }
+
+    fn remove(&self, key: &[u8]) {
+        self.0.remove(key);
     }
 
     fn contains(&self, key: &[u8]) -> bool {

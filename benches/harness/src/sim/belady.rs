@@ -77,6 +77,10 @@ impl Model for Belady {
         hit
     }
 
+    fn reweigh(&mut self, _key: u32, _weight: u32) {
+        unreachable!("the optimum is replayed with equal weights")
+    }
+
     fn entries(&self) -> Option<usize> {
         Some(self.held)
     }

@@ -17,7 +17,7 @@ pub use self::replay::Model;
 use self::results::Row;
 use self::trial::{Overheads, Size, Trial};
 use crate::report::{inert, print_json, progress};
-use crate::trace::Trace;
+use crate::trace::{Dialect, Trace};
 
 /// The policy against whose misses the others are measured.
 const BASELINE: &str = "lru";
@@ -46,11 +46,12 @@ pub fn run(options: &Options, known: &[(&str, Policy)]) -> Result<()> {
     let policies: Vec<_> = options.policy.iter().map(find).try_collect()?;
     let policies = policies.into_iter().unique_by(|policy| policy.0).collect_vec();
 
+    let dialect = Dialect { ignores_sizes: !options.needs_sizes(), ..options.dialect.clone() };
     let mut overheads = Overheads::new();
     let mut rows = Vec::new();
     for path in &options.files {
         let name = title(path, options);
-        let mut trace = Trace::open(path, &options.dialect)?;
+        let mut trace = Trace::open(path, &dialect)?;
         let requests = trace.requests;
         eprintln!(
             "{}: {requests} requests for {} keys; {}",
@@ -58,6 +59,9 @@ pub fn run(options: &Options, known: &[(&str, Policy)]) -> Result<()> {
             trace.keys,
             trace.reading
         );
+        if requests - u64::from(trace.keys) <= requests / 100 {
+            eprintln!("warning: almost no key comes twice; is that the right key?");
+        }
         let bar = progress(requests);
         let mut trial = Trial::new(&mut trace, options, &mut overheads, &bar);
         for size in trial.sizes(options) {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
-use clap::{ArgGroup, Args};
+use clap::Args;
 use furrballs_peers::KeyId;
 
 use crate::bench::between;
@@ -13,15 +13,14 @@ use crate::trace::Dialect;
 /// Replays traces to help choose a policy and a size.
 #[derive(Args, Debug)]
 #[group(skip)]
-#[command(group = ArgGroup::new("room").required(true))]
 pub struct Options {
-    /// Traces, plain or zstd
+    /// Traces, plain or packed with gzip, xz or zstd; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub(super) files: Vec<PathBuf>,
     /// Policies: remarc (the default cache), arc, lru, belady, or any subject of `bench`
     #[arg(long, value_delimiter = ',', default_value = "remarc,arc,lru")]
     pub(super) policy: Vec<String>,
-    /// Capacities in entries, such as 5000, or 10% of the trace's keys
+    /// Capacities in entries, such as 5000, or 10% of the trace's keys [default: 1%,3%,10%,30%,100%]
     #[arg(long, group = "room", value_delimiter = ',', value_parser = |text: &str| Amount::parse(text, |text| Ok(text.parse()?)))]
     pub(super) entries: Vec<Amount>,
     /// Capacities in resident memory, such as 64MiB, or 10% of the trace's keys and values
@@ -47,6 +46,21 @@ pub struct Options {
     pub(super) svg: Option<PathBuf>,
     #[command(flatten)]
     pub(super) dialect: Dialect,
+}
+
+impl Options {
+    /// The capacities in entries, which span the trace's keys if no capacity is given.
+    pub(super) fn entries(&self) -> Vec<Amount> {
+        if self.entries.is_empty() && self.bytes.is_empty() {
+            return [1.0, 3.0, 10.0, 30.0, 100.0].map(Amount::Percent).into();
+        }
+        self.entries.clone()
+    }
+
+    /// Whether values have the sizes that a trace gives.
+    pub(super) fn needs_sizes(&self) -> bool {
+        !self.bytes.is_empty() && self.value_size.is_none()
+    }
 }
 
 /// A capacity, outright or relative to a trace.

@@ -1,5 +1,6 @@
 //! One pass of a trace through one policy.
 
+use std::mem;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
@@ -12,6 +13,9 @@ use crate::trace::{Access, Trace};
 pub trait Model {
     /// Looks a key up, inserts it after a miss, and tells whether it was a hit.
     fn access(&mut self, key: u32, weight: u32) -> bool;
+
+    /// Stores a key again, whose weight has changed since it was last requested.
+    fn reweigh(&mut self, key: u32, weight: u32);
 
     /// The entries held, if the model can tell.
     fn entries(&self) -> Option<usize>;
@@ -37,6 +41,14 @@ impl Model for Real {
             Some(value) => self.cache.access(&self.key, value),
             // Larger than the whole cache, though an earlier, smaller value may be there.
             None => self.cache.contains(&self.key),
+        }
+    }
+
+    fn reweigh(&mut self, key: u32, weight: u32) {
+        KeyId::new(key).stamp(&mut self.key);
+        match self.value.get(..weight as usize) {
+            Some(value) => self.cache.write(&self.key, value),
+            None => self.cache.remove(&self.key),
         }
     }
 
@@ -66,11 +78,18 @@ pub(super) fn replay(
     let mut outcome = Outcome::default();
     let (mut misses, mut held) = (0, None);
     let (mut full_requests, mut held_sum) = (0u64, 0.0);
+    // Each key's weight at its last request, if weights can change.
+    let mut weights = vec![0; if trace.sizes.is_empty() { 0 } else { trace.keys as usize }];
     bar.set_position(0);
     trace.replay(|chunk| {
         for &access in chunk {
-            if model.access(access.key, weight(access)) {
+            let weight = weight(access);
+            let earlier = weights.get_mut(access.key as usize).map(|it| mem::replace(it, weight));
+            if model.access(access.key, weight) {
                 outcome.hits += 1;
+                if earlier.is_some_and(|earlier| earlier != weight) {
+                    model.reweigh(access.key, weight);
+                }
             } else {
                 misses += 1;
                 held = model.entries();

@@ -15,6 +15,8 @@ use crate::trace::{Access, Trace};
 const USUAL_VALUE: usize = 100;
 /// A cache bounded in bytes has a least capacity, so a few entries get values that add up to this.
 const LEAST_PAYLOAD: usize = 128 << 10;
+/// A peer's overhead is measured with values no larger than this, since that takes hundreds of them.
+const LARGEST_WEIGHED: usize = 256 << 10;
 
 /// A capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +46,7 @@ impl<'a> Trial<'a> {
         overheads: &'a mut Overheads,
         bar: &'a ProgressBar,
     ) -> Self {
-        let own_sizes = !options.bytes.is_empty() && !trace.sizes.is_empty();
+        let own_sizes = options.needs_sizes() && !trace.sizes.is_empty();
         let value_bytes = options.value_size.or((!own_sizes).then_some(USUAL_VALUE));
         Self {
             trace,
@@ -60,7 +62,7 @@ impl<'a> Trial<'a> {
     pub fn sizes(&self, options: &Options) -> Vec<Size> {
         let keys = u64::from(self.trace.keys);
         let values = self.value_bytes.map_or(self.trace.bytes, |bytes| keys * bytes as u64);
-        let entries = options.entries.iter().map(|amount| Size::Entries(amount.of(keys)));
+        let entries = options.entries().into_iter().map(|amount| Size::Entries(amount.of(keys)));
         let bytes = options
             .bytes
             .iter()
@@ -130,18 +132,28 @@ impl<'a> Trial<'a> {
 
     /// A cache that only sums weights is charged what it was measured to spend on an entry.
     fn by_bytes(&mut self, cache: &Contender, bytes: usize) -> Result<Option<Outcome>> {
-        let sizes = self.value_bytes.map_or_else(|| self.trace.sizes.clone(), |bytes| vec![bytes]);
-        let key = (cache.name, sizes);
+        let largest = self.value_bytes.unwrap_or(self.trace.largest);
+        let mut sizes =
+            self.value_bytes.map_or_else(|| self.trace.sizes.clone(), |bytes| vec![bytes]);
+        // A value that cannot be cached says nothing of those that can.
+        sizes.retain(|&size| size <= bytes);
+        if sizes.is_empty() {
+            sizes.push(USUAL_VALUE);
+        }
+        let mean_value = match largest <= bytes {
+            true => self.mean_value(),
+            false => sizes.iter().sum::<usize>() / sizes.len(),
+        };
+        let key = (cache.name, sizes.iter().map(|&size| size.min(LARGEST_WEIGHED)).collect());
         if !cache.bounds_memory && !self.overheads.contains_key(&key) {
             self.overheads.insert(key.clone(), overhead(cache, self.key_bytes, &key.1)?);
         }
         let overhead = self.overheads.get(&key).copied().unwrap_or(0);
-        let largest = self.value_bytes.unwrap_or(self.trace.largest);
         let capacity =
             bytes.min(self.ample_entries() * (self.key_bytes + largest + overhead + USUAL_VALUE));
         let setup = Setup {
             largest_value: largest.min(capacity),
-            ..Setup::new(Room::Bytes { capacity, overhead }, self.key_bytes, self.mean_value())
+            ..Setup::new(Room::Bytes { capacity, overhead }, self.key_bytes, mean_value)
         };
         self.pass(cache, &setup, self.value_bytes, usize::MAX)
     }

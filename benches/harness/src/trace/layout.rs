@@ -1,5 +1,6 @@
 //! Which columns of a text trace hold the key and the size.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,12 +15,18 @@ const KEY_NAMES: [&str; 12] = [
     "path",
 ];
 const SIZE_NAMES: [&str; 6] = ["size", "objectsize", "objsize", "valuesize", "sizebytes", "bytes"];
+const TIME_NAMES: [&str; 4] = ["time", "timestamp", "ts", "date"];
+/// What logs and databases write for a size that is not known, in any case.
+const NO_SIZE: [&str; 7] = ["", "-", "null", "none", "na", "n/a", "nan"];
+/// The most columns that a message lists.
+const LISTED_COLUMNS: usize = 12;
 
 pub(super) struct Layout {
     pub has_header: bool,
     width: usize,
     key: Vec<usize>,
     size: Option<usize>,
+    headings: Option<ByteRecord>,
 }
 
 impl Layout {
@@ -67,19 +74,25 @@ impl Layout {
         let mut size =
             dialect.size_column.as_ref().map(locate).transpose()?.or_else(|| known(&SIZE_NAMES));
         let mut key: Vec<usize> = dialect.key_column.iter().map(locate).try_collect()?;
+        let mut reads_sizes = !dialect.ignores_sizes;
         if key.is_empty() {
             key.push(match (known(&KEY_NAMES), width, size) {
                 (Some(column), ..) => column,
                 (None, 1, _) => 0,
-                (None, 2, Some(size)) => 1 - size,
-                (None, 2, None) if !has_header => {
-                    size = Some(1);
+                (None, 2, Some(size)) if known(&TIME_NAMES).is_none() => 1 - size,
+                // A bad size may show that this guess is wrong, so sizes are read in any case.
+                (None, 2, None) if !has_header && are_sized_keys(rows) => {
+                    (size, reads_sizes) = (Some(1), true);
                     0
                 }
-                _ => bail!("there are {width} columns; choose the key with --key-column"),
+                _ => bail!(
+                    "there are {width} columns; choose the key with --key-column, from {}",
+                    listed(headings.unwrap_or(rows[0]))
+                ),
             });
         }
-        Ok(Self { has_header, width, key, size })
+        let (size, headings) = (size.filter(|_| reads_sizes), headings.cloned());
+        Ok(Self { has_header, width, key, size, headings })
     }
 
     /// Puts the record's key in `key`, and gives its size.
@@ -93,17 +106,17 @@ impl Layout {
         key.clear();
         for &column in &self.key {
             key.extend_from_slice(record[column].trim_ascii());
-            // Keeps the columns apart, since no field has a control character.
+            // Keeps the columns apart, since fields are text.
             key.push(0);
         }
         ensure!(key.len() > self.key.len(), "the key is empty");
         let size = self.size.map(|column| {
-            let size = number(&record[column]).and_then(|size| size.try_into().ok());
+            let field = record[column].trim_ascii();
+            let is_unknown = || NO_SIZE.iter().any(|it| field.eq_ignore_ascii_case(it.as_bytes()));
+            let size = number(field).and_then(|size| size.try_into().ok());
+            let size = size.or_else(|| is_unknown().then_some(0));
             size.with_context(|| {
-                format!(
-                    "the size {} is not a whole number of bytes below 4 GiB",
-                    quoted(&record[column])
-                )
+                format!("the size {} is not a whole number of bytes below 4 GiB", quoted(field))
             })
         });
         size.transpose()
@@ -115,13 +128,44 @@ impl fmt::Display for Layout {
         if self.width == 1 {
             return write!(formatter, "a key a line");
         }
-        write!(
-            formatter,
-            "key in column {}",
-            self.key.iter().map(|column| column + 1).format(" and ")
-        )?;
-        self.size.map_or(Ok(()), |column| write!(formatter, ", size in column {}", column + 1))
+        let name = |&column: &usize| match self.headings.as_ref().and_then(|all| all.get(column)) {
+            Some(heading) => quoted(heading),
+            None => format!("column {}", column + 1),
+        };
+        write!(formatter, "key in {}", self.key.iter().map(name).format(" and "))?;
+        self.size.map_or(Ok(()), |column| write!(formatter, ", size in {}", name(&column)))
     }
+}
+
+/// The first columns of a record, each with its number.
+fn listed(record: &ByteRecord) -> String {
+    let columns = record.iter().take(filled(record).min(LISTED_COLUMNS)).zip(1..);
+    columns.map(|(field, number)| format!("{number} {}", quoted(field))).join(", ")
+}
+
+/// Whether two columns without headings are a key and its size, rather than, say, a time and a key.
+fn are_sized_keys(rows: &[&ByteRecord]) -> bool {
+    let pairs = || rows.iter().filter_map(|row| Some((row.get(0)?.trim_ascii(), row.get(1)?)));
+    let (mut sizes, mut repeats, mut same_size) = (HashMap::new(), 0, 0);
+    for (key, size) in pairs() {
+        if let Some(earlier) = sizes.insert(key, size) {
+            repeats += 1;
+            same_size += usize::from(earlier.trim_ascii() == size.trim_ascii());
+        }
+    }
+    // Times rise, though a log's may be a little out of order.
+    let rises = pairs().tuple_windows().filter(|((a, _), (b, _))| (a.len(), a) <= (b.len(), b));
+    let is_time = 4 * rises.count() >= 3 * (rows.len() - 1)
+        && pairs().all(|(key, _)| key.first().is_some_and(u8::is_ascii_digit));
+    2 * pairs().filter(|(_, size)| is_figure(size)).count() > rows.len()
+        && 2 * same_size >= repeats
+        && !is_time
+}
+
+/// Whether a field is meant as a number. The test is loose, so that a bad size is reported as one.
+pub(super) fn is_figure(field: &[u8]) -> bool {
+    let fits = |byte: &u8| byte.is_ascii_digit() || "\"., \u{a0}\u{202f}".as_bytes().contains(byte);
+    field.iter().any(u8::is_ascii_digit) && field.iter().all(fits)
 }
 
 /// A header has no number in it, and either a familiar name or a column of numbers below it.

@@ -1,20 +1,22 @@
 //! Reading traces of requests in the formats in which they are published.
 
+mod binary;
 mod layout;
+mod records;
 mod spool;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod text;
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use niffler::Format as Packing;
 
 pub use self::spool::{Access, Trace};
-
-const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 /// How a trace's records are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -23,6 +25,8 @@ pub enum Format {
     Keys,
     /// Columns, of which some form the key and one may be the size
     Csv,
+    /// A JSON object on each line, whose fields are the columns
+    Jsonl,
     /// The ARC paper's `start count ...`: a request for each of `count` blocks
     Lis,
     /// libCacheSim's binary records of 24 bytes
@@ -34,74 +38,65 @@ pub enum Format {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Reading the files")]
 pub struct Dialect {
-    /// [default: by the file's name; else a `key` or `key,size` on each line]
+    /// [default: by the file's content]
     #[arg(long)]
     pub format: Option<Format>,
-    /// CSV columns that form the key, by name or by number from 1
+    /// The columns that form the key, by name or by number from 1
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     pub key_column: Vec<String>,
-    /// CSV column with the size of the value in bytes
+    /// The column with the size of the value in bytes
     #[arg(long, value_name = "COLUMN")]
     pub size_column: Option<String>,
     /// Whether the first record names the columns
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub header: Option<bool>,
-    /// The character between CSV columns [default: a comma, semicolon or tab]
-    #[arg(long)]
-    pub delimiter: Option<char>,
+    /// The character between columns, or \t [default: a comma, semicolon, tab, bar or spaces]
+    #[arg(long, value_parser = delimiter)]
+    pub delimiter: Option<u8>,
     /// Read lines that start with `#` as requests
     #[arg(long)]
     pub no_comments: bool,
+    /// Whether a column that is known to hold sizes goes unread.
+    #[arg(skip)]
+    pub ignores_sizes: bool,
 }
 
-impl Dialect {
-    fn format_of(&self, path: &Path) -> Option<Format> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let has_columns =
-            !self.key_column.is_empty() || self.size_column.is_some() || self.delimiter.is_some();
-        let named = match name.trim_end_matches(".zst").rsplit_once('.') {
-            Some((_, "csv" | "tsv")) => Some(Format::Csv),
-            Some((_, "lis")) => Some(Format::Lis),
-            Some((_, "bin" | "oraclegeneral")) => Some(Format::OracleGeneral),
-            _ => None,
-        };
-        self.format.or(has_columns.then_some(Format::Csv)).or(named)
+fn delimiter(text: &str) -> Result<u8> {
+    match text.as_bytes() {
+        br"\t" | b"tab" => Ok(b'\t'),
+        b"space" => Ok(b' '),
+        &[byte] if byte == b'\t' || (!byte.is_ascii_control() && byte != b'"') => Ok(byte),
+        _ => bail!(r"give one ASCII character other than a quote, or \t for a tab"),
     }
 }
 
-/// Takes each request's key and, if the trace has them, its size.
+/// Takes each request's key and, if the trace has them, its size. A size of zero is not known.
 trait Sink: FnMut(&[u8], Option<u32>) -> Result<()> {}
 impl<F: FnMut(&[u8], Option<u32>) -> Result<()>> Sink for F {}
 
 /// Streams the requests of `input` into `sink`, and says in words how the file was understood.
 fn read(input: impl Read, path: &Path, dialect: &Dialect, sink: impl Sink) -> Result<String> {
-    let mut input = BufReader::new(input);
-    let input: Box<dyn Read + '_> = if input.fill_buf()?.starts_with(&ZSTD_MAGIC) {
-        Box::new(zstd::Decoder::with_buffer(input)?)
-    } else {
-        Box::new(input)
-    };
-    match dialect.format_of(path) {
-        Some(Format::OracleGeneral) => read_oracle_general(BufReader::new(input), sink),
-        format => text::read(input, format, dialect, sink),
+    let (first, input) = peek(decompressed(input)?, binary::RECORD_BYTES)?;
+    match dialect.format {
+        Some(Format::OracleGeneral) => binary::read(input, sink),
+        None if binary::is_record(&first) => binary::read(input, sink),
+        _ => text::read(input, path, dialect, sink),
     }
 }
 
-/// A record is a little-endian `u32` time, `u64` key, `u32` size and `i64` next access.
-fn read_oracle_general(mut input: impl BufRead, mut sink: impl Sink) -> Result<String> {
-    let mut record = [0; 24];
-    let mut number = 0u64;
-    while !input.fill_buf()?.is_empty() {
-        number += 1;
-        input.read_exact(&mut record).with_context(|| format!("record {number} is cut short"))?;
-        let size = u32::from_le_bytes(record[12..16].try_into()?);
-        let next = i64::from_le_bytes(record[16..].try_into()?);
-        // Writers mark "never again" with -1 or the largest number; no trace has 2^48 requests.
-        ensure!(
-            (-2..1 << 48).contains(&next) || next == i64::MAX,
-            "record {number} is not in the oracleGeneral format; give --format"
-        );
-        sink(&record[4..12], Some(size)).with_context(|| format!("record {number}"))?;
-    }
-    Ok("oracleGeneral records".to_owned())
+fn decompressed<'a>(input: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+    let (magic, input) = peek(input, 5)?;
+    Ok(match niffler::sniff(Box::new(magic.as_slice())).map(|(_, format)| format) {
+        Ok(Packing::Gzip | Packing::Zstd) => niffler::get_reader(Box::new(input))?.0,
+        // niffler's own reader stops silently after the first of several joined streams.
+        Ok(Packing::Lzma) => Box::new(liblzma::read::XzDecoder::new_multi_decoder(input)),
+        _ => Box::new(input),
+    })
+}
+
+/// Up to `bytes` of the start of `input`, and all of `input`.
+fn peek(mut input: impl Read, bytes: usize) -> io::Result<(Vec<u8>, impl Read)> {
+    let mut start = Vec::new();
+    input.by_ref().take(bytes as u64).read_to_end(&mut start)?;
+    Ok((start.clone(), Cursor::new(start).chain(input)))
 }

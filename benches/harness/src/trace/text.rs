@@ -1,210 +1,135 @@
-//! Splitting a text trace into records.
+//! Turning the records of a text trace into requests.
 
-use std::io::{self, Read};
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use csv::{ByteRecord, ReaderBuilder, Terminator};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use csv::ByteRecord;
+use itertools::Itertools;
+use serde_json::value::RawValue;
 
-use super::layout::{Layout, number, quoted};
-use super::{Dialect, Format, Sink};
+use super::layout::{Layout, quoted};
+use super::records::{Records, decoded};
+use super::syntax::{Syntax, is_json_document, run};
+use super::{Dialect, Format, Sink, peek};
 
 /// How much of a file decides its layout.
-const OPENING_BYTES: u64 = 256 << 10;
+const OPENING_BYTES: usize = 256 << 10;
 const OPENING_RECORDS: usize = 1000;
-const DELIMITERS: [u8; 3] = *b",;\t";
 /// Far more blocks than one disk request spans.
 const LONGEST_RUN: u64 = 1 << 20;
 
+/// The first records of a file, each with its line.
+type Opening = Vec<(u64, ByteRecord)>;
+
 pub(super) fn read(
     input: impl Read,
-    format: Option<Format>,
+    path: &Path,
     dialect: &Dialect,
     mut sink: impl Sink,
 ) -> Result<String> {
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-    // With a final line end, every record ends one line before the reader's position.
-    let mut text = LineEnds { inner: decoded, after_return: false }.chain(&b"\n"[..]);
-    let mut opening = Vec::new();
-    text.by_ref().take(OPENING_BYTES).read_to_end(&mut opening)?;
+    let (start, text) = peek(decoded(input), OPENING_BYTES)?;
     let comment = (!dialect.no_comments).then_some(b'#');
     let lines = || {
-        opening.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty())
+        start.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty())
     };
     let is_comment = |line: &&[u8]| line.first().copied() == comment;
-    let sample: Vec<&[u8]> =
-        lines().filter(|line| !is_comment(line)).take(OPENING_RECORDS).collect();
+    let sample = lines().filter(|line| !is_comment(line)).take(OPENING_RECORDS).collect_vec();
+    ensure!(
+        dialect.format == Some(Format::Keys) || !is_json_document(&sample),
+        "it is JSON, but not an object on each line; `jq -c '.[]'` makes that of an array"
+    );
+    let syntax = Syntax::of(&sample, path, dialect);
 
-    let delimiter = match (format, dialect.delimiter) {
-        (Some(Format::Csv), Some(delimiter)) => {
-            ensure!(delimiter.is_ascii(), "the delimiter must be an ASCII character");
-            Some(delimiter as u8)
-        }
-        (Some(Format::Csv), None) => Some(commonest_delimiter(&sample)),
-        (None, _) => size_delimiter(&sample),
-        _ => None,
-    };
-    let mut builder = ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).terminator(Terminator::Any(b'\n')).comment(comment);
-    // No text has a zero byte, so that delimiter leaves a line whole.
-    builder.delimiter(delimiter.unwrap_or(0)).quoting(delimiter.is_some());
-    let mut records = Records {
-        reader: builder.from_reader(opening.as_slice().chain(text)),
-        comment,
-        whole_lines: delimiter.is_none(),
-    };
-
-    let mut first = Vec::new();
-    let mut record = ByteRecord::new();
-    while first.len() < OPENING_RECORDS
+    let mut records = Records::new(text, syntax.delimiter(), comment);
+    let (mut opening, mut record) = (Opening::new(), ByteRecord::new());
+    while opening.len() < OPENING_RECORDS
+        && (opening.len() < 2 || records.bytes_read() < OPENING_BYTES as u64)
         && let Some(line) = records.next(&mut record)?
     {
-        first.push((line, record.clone()));
+        opening.push((line, record.iter().collect()));
     }
-    let Some((first_line, _)) = first.first() else { bail!("it has no requests") };
+    let Some((first_line, first)) = opening.first() else { bail!("it has no requests") };
 
-    let guessed = format.is_none() && delimiter.is_some();
-    let advice = if guessed { " (if whole lines are keys, give --format keys)" } else { "" };
+    let is_guess = dialect.format.is_none()
+        && dialect.delimiter.is_none()
+        && dialect.key_column.is_empty()
+        && syntax != Syntax::Keys;
+    let advice = match syntax {
+        _ if !is_guess => "",
+        Syntax::Columns(b' ') if run(sample[0]).is_some() => {
+            " (for runs of blocks, give --format lis)"
+        }
+        _ => " (if whole lines are keys, give --format keys)",
+    };
     let blame = |line: u64, error: anyhow::Error| anyhow!("line {line}: {error:#}{advice}");
-    let layout = if format == Some(Format::Lis) {
-        None
-    } else {
-        let caption =
-            lines().take_while(is_comment).last().zip(delimiter).map(|(line, delimiter)| {
-                line[1..].split(|&byte| byte == delimiter).collect::<ByteRecord>()
-            });
-        let rows: Vec<&ByteRecord> = first.iter().map(|(_, record)| record).collect();
-        Some(
-            Layout::infer(&rows, caption.as_ref(), dialect)
-                .map_err(|error| blame(*first_line, error))?,
-        )
-    };
-    let has_header = match &layout {
-        Some(layout) => layout.has_header,
-        None => {
-            dialect.header.unwrap_or_else(|| !first[0].1.as_slice().iter().any(u8::is_ascii_digit))
+    let mut each_record = |has_header, emit: &mut dyn FnMut(&ByteRecord) -> Result<()>| {
+        for (line, record) in &opening[usize::from(has_header)..] {
+            emit(record).map_err(|error| blame(*line, error))?;
         }
+        while let Some(line) = records.next(&mut record)? {
+            emit(&record).map_err(|error| blame(line, error))?;
+        }
+        anyhow::Ok(if has_header { ", after a header" } else { "" })
     };
+
     let mut key = Vec::new();
-    let mut emit = |line: u64, record: &ByteRecord| {
-        let emitted = match &layout {
-            Some(layout) => layout.request(record, &mut key).and_then(|size| sink(&key, size)),
-            None => emit_run(record.as_slice(), &mut sink),
-        };
-        emitted.map_err(|error| blame(line, error))
-    };
-    for (line, record) in &first[usize::from(has_header)..] {
-        emit(*line, record)?;
-    }
-    while let Some(line) = records.next(&mut record)? {
-        emit(line, &record)?;
-    }
-    let reading = layout.map_or_else(|| "runs of blocks".to_owned(), |layout| layout.to_string());
-    Ok(if has_header { format!("{reading}, after a header") } else { reading })
-}
-
-fn commonest_delimiter(lines: &[&[u8]]) -> u8 {
-    // Lines are counted, not characters, since keys may be full of the other candidates.
-    let lines_with = |delimiter: &u8| {
-        let unquoted = |line: &&&[u8]| {
-            line.split(|&byte| byte == b'"').step_by(2).any(|part| part.contains(delimiter))
-        };
-        lines.iter().filter(unquoted).count()
-    };
-    let on_most_lines = DELIMITERS.into_iter().rev().max_by_key(lines_with);
-    on_most_lines.filter(|delimiter| 2 * lines_with(delimiter) > lines.len()).unwrap_or(b',')
-}
-
-/// The delimiter, if most lines are a key and then figures.
-///
-/// The test is loose and a majority decides, so that a bad size is an error and no part of a key.
-fn size_delimiter(lines: &[&[u8]]) -> Option<u8> {
-    let sized = |delimiter: &u8| {
-        let rests = lines.iter().filter_map(|line| line.splitn(2, |byte| byte == delimiter).nth(1));
-        let is_figure = |byte: &u8| {
-            byte.is_ascii_digit()
-                || b"\"., ".contains(byte)
-                || byte == delimiter
-                || "\u{a0}\u{202f}".as_bytes().contains(byte)
-        };
-        rests
-            .filter(|rest| rest.iter().any(u8::is_ascii_digit) && rest.iter().all(is_figure))
-            .count()
-    };
-    DELIMITERS
-        .into_iter()
-        .rev()
-        .max_by_key(sized)
-        .filter(|delimiter| 2 * sized(delimiter) > lines.len())
-}
-
-struct Records<R> {
-    reader: csv::Reader<R>,
-    comment: Option<u8>,
-    whole_lines: bool,
-}
-
-impl<R: Read> Records<R> {
-    /// Reads the next record that is neither blank nor a comment, and gives its line.
-    fn next(&mut self, record: &mut ByteRecord) -> Result<Option<u64>> {
-        while self.reader.read_byte_record(record)? {
-            let text = record.as_slice();
-            let last_line = self.reader.position().line() - 1;
-            let content = text.trim_ascii();
-            let indented = text.first().is_some_and(u8::is_ascii_whitespace);
-            if content.is_empty() || (indented && content.first().copied() == self.comment) {
-                continue;
-            }
-            let is_control = |byte: &u8| byte.is_ascii_control() && *byte != b'\t';
-            if content.iter().any(is_control) || (self.whole_lines && record.len() > 1) {
-                return Err(diagnose(text, last_line));
-            }
-            return Ok(Some(last_line));
+    match syntax {
+        Syntax::Runs => {
+            let is_words = !first.as_slice().iter().any(u8::is_ascii_digit);
+            let emit = &mut |record: &ByteRecord| emit_run(record.as_slice(), &mut sink);
+            Ok(format!("runs of blocks{}", each_record(dialect.header.unwrap_or(is_words), emit)?))
         }
-        Ok(None)
-    }
-}
-
-/// Says why a record has control characters.
-fn diagnose(text: &[u8], last_line: u64) -> anyhow::Error {
-    let breaks = text.iter().filter(|&&byte| byte == b'\n').count() as u64;
-    if breaks > 0 {
-        // A quote that is never closed takes the file's last line end with it.
-        let line = last_line + u64::from(text.ends_with(b"\n")) - breaks;
-        return anyhow!("line {line}: a quoted field runs past the end of the line");
-    }
-    anyhow!(
-        "line {last_line} is not text; a trace must be plain or zstd, and a binary one needs --format"
-    )
-}
-
-/// Turns CRLF and CR into LF, the only line end that the CSV reader counts and ends a comment at.
-struct LineEnds<R> {
-    inner: R,
-    after_return: bool,
-}
-
-impl<R: Read> Read for LineEnds<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let (length, mut kept) = (self.inner.read(buffer)?, 0);
-            for index in 0..length {
-                let byte = buffer[index];
-                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                kept += usize::from(!(self.after_return && byte == b'\n'));
-                self.after_return = byte == b'\r';
-            }
-            if kept > 0 || length == 0 {
-                return Ok(kept);
-            }
+        Syntax::Objects => {
+            let objects = opening.iter().filter_map(|(_, line)| object(line).ok());
+            let names = objects.flat_map(|object| object.into_keys()).unique().collect_vec();
+            let headings = ByteRecord::from(names.clone());
+            let dialect = Dialect { header: Some(true), ..dialect.clone() };
+            let layout = object(first)
+                .and_then(|_| Layout::infer(&[&headings], None, &dialect))
+                .map_err(|error| blame(*first_line, error))?;
+            each_record(false, &mut |line| {
+                let size = layout.request(&fields(line, &names)?, &mut key)?;
+                sink(&key, size)
+            })?;
+            Ok(format!("JSON objects, {layout}"))
+        }
+        Syntax::Keys | Syntax::Columns(_) => {
+            let caption = lines().take_while(is_comment).last().zip(syntax.delimiter());
+            let caption = caption.map(|(line, delimiter)| {
+                line[1..].trim_ascii().split(|&byte| byte == delimiter).collect()
+            });
+            let rows = opening.iter().map(|(_, record)| record).collect_vec();
+            let layout = Layout::infer(&rows, caption.as_ref(), dialect)
+                .map_err(|error| blame(*first_line, error))?;
+            let header = each_record(layout.has_header, &mut |record| {
+                let size = layout.request(record, &mut key)?;
+                sink(&key, size)
+            })?;
+            Ok(format!("{layout}{header}"))
         }
     }
+}
+
+/// Numbers stay as they are written, since a key may have more digits than a float.
+fn object(line: &ByteRecord) -> Result<BTreeMap<String, &RawValue>> {
+    serde_json::from_slice(line.as_slice()).ok().context("it is not a JSON object")
+}
+
+/// The fields of a JSON object that have these `names`. One that is missing or null is empty.
+fn fields(line: &ByteRecord, names: &[String]) -> Result<ByteRecord> {
+    let object = object(line)?;
+    let field = |name| {
+        let json = object.get(name).map_or("null", |value| value.get());
+        let text = serde_json::from_str::<Option<String>>(json);
+        text.map_or_else(|_| json.to_owned(), Option::unwrap_or_default)
+    };
+    Ok(names.iter().map(field).collect())
 }
 
 fn emit_run(line: &[u8], sink: &mut impl Sink) -> Result<()> {
-    let mut fields =
-        line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty()).map(number);
-    let (Some(Some(start)), Some(Some(count))) = (fields.next(), fields.next()) else {
+    let Some((start, count)) = run(line) else {
         bail!("expected a first block and a count, found {}", quoted(line));
     };
     ensure!(
