@@ -19,9 +19,11 @@ use pico_args::Arguments;
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
-  test [--no-skip] [SUITE...]     Run the test suites, or those named. A suite that lacks a tool
-                                  is skipped, or fails under --no-skip or when it was named.
-  test --except SUITE,...         Run all the others.
+  test                            Test the libraries, the manual and the examples, with only Rust.
+  test --all                      Run every suite that this machine can, the slow checkers too.
+  test --no-skip                  As --all, but a suite that lacks a tool fails.
+  test --except SUITE,...         As --all, without these.
+  test SUITE...                   Run these suites.
   test --list                     List the suites and what each lacks here.
   soak [--seconds N] [--seed S]   Use every feature at once and check each answer, for 30 minutes.
   bench [ARGS...]                 Compare speed and memory with other caches.

@@ -6,21 +6,24 @@ use anyhow::{Context, Result};
 use pico_args::Arguments;
 
 use crate::{
-    suites::{SUITES, Suite},
-    workspace::Workspace,
+    suites::{QUICK_SUITES, SUITES, Suite},
+    workspace::{Scope, Workspace},
 };
 
 pub fn run(mut args: Arguments) -> Result<ExitCode> {
     let (list, no_skip) = (args.contains("--list"), args.contains("--no-skip"));
     let except: Option<String> = args.opt_value_from_str("--except")?;
+    let all = args.contains("--all") || list || no_skip || except.is_some();
     let except = except.iter().flat_map(|names| names.split(',')).map(find);
     let except = except.collect::<Result<Vec<_>>>()?;
     let names = args.finish();
     let named =
         names.iter().map(|name| find(&name.to_string_lossy())).collect::<Result<Vec<_>>>()?;
     let may_skip = !no_skip && named.is_empty();
-    let suites = if named.is_empty() { SUITES.iter().collect() } else { named };
-    let workspace = Workspace::load()?;
+    let is_quick = !all && named.is_empty();
+    let is_chosen = |suite: &&Suite| !is_quick || QUICK_SUITES.contains(&suite.name);
+    let suites = if named.is_empty() { SUITES.iter().filter(is_chosen).collect() } else { named };
+    let workspace = Workspace::load(if is_quick { Scope::DefaultMembers } else { Scope::All })?;
 
     let mut failed = false;
     let mut summary = Vec::new();
@@ -46,6 +49,11 @@ pub fn run(mut args: Arguments) -> Result<ExitCode> {
         summary.push(format!("{:<10}{outcome}", suite.name));
     }
     println!("\n{}", summary.join("\n"));
+    if is_quick {
+        println!(
+            "\n--all adds the benchmarks' tests, real servers, loom, sanitizers and emulators."
+        );
+    }
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

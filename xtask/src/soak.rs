@@ -3,14 +3,14 @@
 use anyhow::{Result, ensure};
 use pico_args::Arguments;
 
-use crate::workspace::Workspace;
+use crate::workspace::{Scope, Workspace};
 
 pub fn run(mut args: Arguments) -> Result<()> {
     let seconds = args.opt_value_from_str("--seconds")?.unwrap_or(30 * 60);
     let seed = args.opt_value_from_str("--seed")?;
     let unknown = args.finish();
     ensure!(unknown.is_empty(), "soak takes only --seconds and --seed, not {unknown:?}");
-    soak(&Workspace::load()?, seconds, seed)
+    soak(&Workspace::load(Scope::All)?, seconds, seed)
 }
 
 pub fn briefly(workspace: &Workspace) -> Result<()> {

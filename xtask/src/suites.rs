@@ -26,6 +26,9 @@ pub struct Suite {
     pub run: Step,
 }
 
+/// The suites that run when none is named and `--all` is not given.
+pub const QUICK_SUITES: &[&str] = &["unit", "doc", "examples"];
+
 pub const SUITES: &[Suite] = &[
     Suite { name: "unit", about: "every crate's tests", needs: &[], run: unit },
     Suite { name: "doc", about: "the code in the documentation", needs: &[], run: doc },

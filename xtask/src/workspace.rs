@@ -26,8 +26,17 @@ const UNSHARED_PACKAGES: &[&str] = &[
     "leafcache-postgres",
 ];
 
+/// The packages of the shared build.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    /// The libraries and the manual. The benchmarks' peers would take longer to build than these.
+    DefaultMembers,
+    All,
+}
+
 pub struct Workspace {
     pub shell: Shell,
+    scope: Scope,
     metadata: Value,
 }
 
@@ -55,7 +64,7 @@ impl Library<'_> {
 }
 
 impl Workspace {
-    pub fn load() -> Result<Self> {
+    pub fn load(scope: Scope) -> Result<Self> {
         let shell = Shell::new()?;
         // Tests run in their package's folder, where a relative path would not hold.
         for setting in ["FURRBALLS_FIXTURES", "FURRBALLS_GUEST_KERNEL", "FURRBALLS_TOOLCHAIN"] {
@@ -65,16 +74,21 @@ impl Workspace {
         }
         shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
         let metadata = cmd!(shell, "{CARGO} metadata --no-deps --format-version 1").read()?;
-        Ok(Self { metadata: serde_json::from_str(&metadata)?, shell })
+        Ok(Self { metadata: serde_json::from_str(&metadata)?, shell, scope })
     }
 
-    /// A Cargo command over all that builds with Rust alone, with every such feature.
+    /// A Cargo command over all of the scope that builds with Rust alone, with every such feature.
     ///
     /// Suites share this selection, and so one build: another set of packages would unify the
     /// dependencies' features differently and compile them again.
     pub fn cargo(&self, command: &str) -> Cmd<'_> {
+        let cargo = cmd!(self.shell, "{CARGO} {command}");
         let excluded = UNSHARED_PACKAGES.iter().map(|package| format!("--exclude={package}"));
-        cmd!(self.shell, "{CARGO} {command} --workspace {excluded...}").args(self.shared_features())
+        match self.scope {
+            Scope::DefaultMembers => cargo,
+            Scope::All => cargo.arg("--workspace").args(excluded),
+        }
+        .args(self.shared_features())
     }
 
     /// The arguments that choose the libraries alone, with the features of the shared build.
