@@ -185,6 +185,9 @@ pub struct Delta {
     pub pending: Vec<Bytes>,
     /// See [`Batches`].
     pub batches: Batches,
+    /// On the first page of a snapshot, about how many rows all its pages have; zero if unknown. A
+    /// good estimate spares the mirror the time and the memory of growing its index step by step.
+    pub estimated_rows: usize,
 }
 
 impl Delta {
@@ -198,6 +201,7 @@ impl Delta {
             ownership: Ownership::default(),
             pending: Vec::new(),
             batches: Batches::default(),
+            estimated_rows: 0,
         }
     }
 
@@ -217,6 +221,7 @@ impl fmt::Debug for Delta {
             .field("ownership", &self.ownership)
             .field("pending", &self.pending.len())
             .field("batches", &self.batches)
+            .field("estimated_rows", &self.estimated_rows)
             .finish()
     }
 }

@@ -139,10 +139,21 @@ impl Replica {
     }
 
     fn remove_payloads(&self, of: &Rows, chosen: impl Fn(&[u8]) -> bool, payloads: &impl Payloads) {
+        let mut batch = Names::with_capacity(PREFETCH_BATCH);
+        let remove = |batch: &mut Names| {
+            let names = batch.list();
+            payloads.prefetch(&names);
+            names.into_iter().for_each(|name| payloads.remove(name));
+            batch.clear();
+        };
         of.for_each(|key, _| {
             if chosen(key) {
-                self.name_prefix.name(key, |name| payloads.remove(name));
+                batch.push(self.name_prefix, key);
+            }
+            if batch.len() == PREFETCH_BATCH {
+                remove(&mut batch);
             }
         });
+        remove(&mut batch);
     }
 }

@@ -153,8 +153,14 @@ impl Writer {
             None if self.cursor.is_some() => return Ok(Pages::Changes(changes)),
             None => return Err(Error::Protocol("a pull without a cursor must get a snapshot")),
         };
+        if delta.snapshot && delta.resume.is_some() {
+            replica.rows.expect(delta.estimated_rows);
+        }
         match replica.merge(changes, &delta.ownership) {
             Ok(mut merged) => {
+                if delta.resume.is_none() {
+                    replica.rows.fit();
+                }
                 replica.rows.recycle(merged.replaced.take().unwrap_or_default());
                 replica.install(merged, payloads);
                 Ok(Pages::Snapshot(replica))

@@ -139,6 +139,15 @@ impl Names {
         self.ends.push(self.bytes.len());
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+    }
+
     pub(crate) fn list(&self) -> Vec<&[u8]> {
         let mut start = 0;
         self.ends.iter().map(|&end| &self.bytes[std::mem::replace(&mut start, end)..end]).collect()

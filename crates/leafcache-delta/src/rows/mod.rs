@@ -34,9 +34,13 @@ pub(crate) struct Rows {
     /// Reusable records, by their size in words.
     free: foldhash::HashMap<usize, Vec<Location>>,
     free_capacity: usize,
+    /// The keys that the snapshot under way is said to have, or zero.
+    estimate: usize,
 }
 
 const MIN_CHUNK_WORDS: usize = 32;
+/// An estimate is believed once this fraction of its keys has come, so a wild one costs nothing.
+const CREDIBLE: usize = 16;
 
 /// An index is built two fifths full and replaced at three fifths: with its filter, 15 to 23 bytes a key.
 fn slots_for(keys: usize) -> usize {
@@ -56,6 +60,7 @@ impl Rows {
             spare: 0..0,
             free: Default::default(),
             free_capacity: 0,
+            estimate: 0,
         }
     }
 
@@ -98,7 +103,7 @@ impl Rows {
             return None;
         }
         if (self.keys + 1) * 5 > self.table.slots() * 3 {
-            self.table = Arc::new(self.table.grown(slots_for(self.keys), self.table.chunks()));
+            self.grow();
         }
         let words = meta.words(key.len());
         let location = self.allocate(words);
@@ -120,6 +125,29 @@ impl Rows {
             self.live_words -= replaced.words();
         }
         Some(previous)
+    }
+
+    /// Says that a snapshot of about this many keys is coming.
+    pub(crate) fn expect(&mut self, keys: usize) {
+        self.estimate = keys;
+    }
+
+    /// Says that the snapshot has ended, and gives back any room that its estimate took in vain.
+    pub(crate) fn fit(&mut self) {
+        if std::mem::take(&mut self.estimate) > 0 && self.table.slots() > slots_for(self.keys) {
+            self.table = Arc::new(self.table.grown(slots_for(self.keys), self.table.chunks()));
+        }
+    }
+
+    /// The old index and the new are in memory together, so a snapshot makes its last step early.
+    fn grow(&mut self) {
+        let (mut keys, mut chunks) = (self.keys, self.table.chunks());
+        if (keys..=CREDIBLE * keys).contains(&self.estimate) {
+            // Room for an eighth more than the estimate, and for records of up to 16 words.
+            keys = keys.max(self.estimate / 4 * 3);
+            chunks = chunks.max(256 + self.estimate / (Location::CHUNK_WORDS / 16));
+        }
+        self.table = Arc::new(self.table.grown(slots_for(keys), chunks));
     }
 
     /// Makes the space of replaced versions available again.
@@ -179,5 +207,39 @@ impl Rows {
         self.spare.start += words;
         self.placed_words += words;
         location
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::payloads::RowVersion;
+    use crate::{Row, Timestamp};
+
+    const KEYS: usize = 50_000;
+
+    /// The most bytes that a load takes beyond those that it ends with, and those.
+    fn load(estimate: usize) -> (usize, usize) {
+        let (mut rows, mut peak) = (Rows::with_capacity(0), 0);
+        let meta = Meta::new(Some(&Row::new("", Timestamp(1))), RowVersion(0));
+        rows.expect(estimate);
+        for key in 0..KEYS {
+            let old = rows.table.clone();
+            rows.put(&key.to_le_bytes(), meta);
+            let replaced = if Arc::ptr_eq(&old, &rows.table) { 0 } else { old.bytes() };
+            peak = peak.max(rows.bytes() + replaced);
+        }
+        rows.fit();
+        assert!((0..KEYS).all(|key| rows.table.find(&key.to_le_bytes(), RowVersion(1)).is_some()));
+        (peak.saturating_sub(rows.bytes()), rows.bytes())
+    }
+
+    #[test]
+    fn a_fair_estimate_leaves_no_peak_and_a_wrong_one_no_waste() {
+        assert!([KEYS * 9 / 10, KEYS, KEYS * 13 / 10].into_iter().all(|it| load(it).0 == 0));
+        assert!(load(0).0 > KEYS);
+        for estimate in [1, KEYS / 2, 10 * KEYS, usize::MAX] {
+            assert!(load(estimate).1 < KEYS * (32 + 26), "{estimate}");
+        }
     }
 }

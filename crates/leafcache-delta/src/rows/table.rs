@@ -44,11 +44,11 @@ impl Table {
         }
     }
 
-    /// The same records under a larger index or directory. Readers of `self` are undisturbed.
+    /// The same records under another index or a larger directory. Readers of `self` are undisturbed.
     pub(super) fn grown(&self, slots: usize, chunks: usize) -> Self {
         let mut grown = Self::with_filter(slots, chunks, self.filter.resized(slots));
         grown.chunks[..self.chunks.len()].clone_from_slice(&self.chunks);
-        for entry in self.entries() {
+        for entry in entries(&self.slots) {
             let hash = (entry >> 32) as u32;
             grown.filter.add(hash);
             let mut slot = grown.first_slot(hash);
@@ -147,7 +147,13 @@ impl Table {
 
     /// The newest version of every key. For the writer only.
     pub(super) fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        self.entries().map(|entry| self.record(Location(entry as u32)))
+        self.slots.chunks(2 * PREFETCH_BATCH).flat_map(|slots| {
+            let records = entries(slots).map(|entry| self.record(Location(entry as u32)));
+            let records = SmallVec::<[_; 2 * PREFETCH_BATCH]>::from_iter(records);
+            // The records are scattered, and this lets their cache misses overlap.
+            black_box(records.iter().fold(0, |sum, record| sum ^ record.version().0));
+            records
+        })
     }
 
     pub(super) fn slots(&self) -> usize {
@@ -166,10 +172,6 @@ impl Table {
             + self.filter.bytes()
     }
 
-    fn entries(&self) -> impl Iterator<Item = u64> {
-        self.slots.iter().map(|slot| slot.load(Relaxed)).filter(|&entry| entry != 0)
-    }
-
     #[inline]
     fn first_slot(&self, hash: u32) -> usize {
         ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize
@@ -179,4 +181,8 @@ impl Table {
     fn after(&self, slot: usize) -> usize {
         if slot + 1 == self.slots.len() { 0 } else { slot + 1 }
     }
+}
+
+fn entries(slots: &[AtomicU64]) -> impl Iterator<Item = u64> {
+    slots.iter().map(|slot| slot.load(Relaxed)).filter(|&entry| entry != 0)
 }
