@@ -6,7 +6,6 @@
 mod certificate;
 mod member;
 mod proxy;
-mod relay;
 
 use std::process::Child;
 use std::sync::Mutex;
@@ -16,21 +15,20 @@ use etcd_client::{
     Client, CompactionOptions, ConnectOptions, DeleteOptions, Error, Permission, TlsOptions, Txn,
     TxnOp,
 };
+use furrballs_rig::PATIENCE;
 use member::Member;
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::runtime::{self, Runtime};
 
 pub use certificate::SelfSigned;
+pub use furrballs_rig::{Relay, until};
 pub use proxy::GrpcProxy;
-pub use relay::Relay;
 
 /// Elections in half the usual time, and no waiting for the disk.
 pub const QUICK: &[&str] =
     &["--heartbeat-interval=50", "--election-timeout=500", "--unsafe-no-fsync"];
 
-/// Only a hang takes this long, however loaded the machine.
-const GIVE_UP: Duration = Duration::from_secs(90);
 const ATTEMPT: Duration = Duration::from_secs(20);
 const MOST_OPERATIONS: usize = 2000;
 
@@ -274,17 +272,4 @@ pub fn frozen(process: &Child, meanwhile: impl FnOnce()) {
     member::send(process, Signal::STOP);
     meanwhile();
     member::send(process, Signal::CONT);
-}
-
-/// Polls until `attempt` gives something.
-#[track_caller]
-pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let began = Instant::now();
-    loop {
-        if let Some(outcome) = attempt() {
-            return outcome;
-        }
-        assert!(began.elapsed() < GIVE_UP, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }

@@ -57,9 +57,8 @@ impl Authority {
     }
 }
 
-#[allow(deprecated, reason = "it is the provider that peers use by default")]
 fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 impl Identity {

@@ -6,9 +6,6 @@
 
 mod files;
 mod programs;
-// That crate needs `protoc` to build.
-#[path = "../../cluster/src/relay.rs"]
-mod relay;
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -16,21 +13,18 @@ use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::LazyLock;
 use std::thread;
-use std::time::{Duration, Instant};
 
 pub use files::Backup;
+pub use furrballs_rig::{Relay, until};
 pub use postgres;
 use postgres::types::FromSqlOwned;
 use postgres::{Client, NoTls};
 use programs::{give_away, program, run, scratch_folder};
-pub use relay::Relay;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use tempfile::TempDir;
 
 /// Settings for tests, which start many servers and lose none to a power cut.
 pub const QUICK: &str = "fsync = off\n shared_buffers = 16MB\n max_connections = 40";
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A new cluster. Short segments make the files small, and the ends of segments frequent.
 static EMPTY: LazyLock<Backup> = LazyLock::new(|| {
@@ -75,14 +69,14 @@ impl Server {
         self.port
     }
 
-    /// The folder that has the server's Unix socket.
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
     /// A connection string, to which more `key=value` pairs can be added.
     pub fn url(&self, role: &str) -> String {
         format!("host=127.0.0.1 port={} dbname=postgres user={role}", self.port)
+    }
+
+    /// As [`Server::url`], through the server's Unix socket.
+    pub fn unix_url(&self, role: &str) -> String {
+        format!("host={} port={} dbname=postgres user={role}", self.folder().display(), self.port)
     }
 
     /// A new connection as the superuser.
@@ -107,11 +101,8 @@ impl Server {
     /// Waits until a query gives true.
     #[track_caller]
     pub fn wait_until(&self, query: &str) {
-        let (mut client, start) = (self.client(), Instant::now());
-        while !client.query_one(query, &[]).expect(query).get::<_, bool>(0) {
-            assert!(start.elapsed() < PATIENCE, "never true: {query}");
-            thread::sleep(Duration::from_millis(10));
-        }
+        let mut client = self.client();
+        until(query, || client.query_one(query, &[]).expect(query).get::<_, bool>(0).then_some(()));
     }
 
     /// Changes a setting of the running server.
@@ -153,10 +144,7 @@ impl Server {
     pub fn restart(&mut self) {
         self.stop();
         // Another test's connection may have been given the port for a moment.
-        let start = Instant::now();
-        while !self.launch() {
-            assert!(start.elapsed() < PATIENCE, "the server did not start:\n{}", self.log());
-        }
+        until("the server to start", || self.launch().then_some(()));
     }
 
     /// Stops, copies the data folder, and starts again.
@@ -182,6 +170,10 @@ impl Server {
 
     fn stopped() -> Self {
         Self { process: None, port: 0, folder: scratch_folder() }
+    }
+
+    fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     fn data(&self) -> PathBuf {
@@ -213,18 +205,14 @@ impl Server {
         command.stderr(File::create(&log).expect("the folder is ours"));
         give_away(&log);
         // Through its own socket, since whatever has taken the port might answer there.
-        let own = format!("host={} port={} user=postgres", self.folder().display(), self.port);
-        let (process, start) =
-            (self.process.insert(command.spawn().expect("it runs")), Instant::now());
-        while Client::connect(&own, NoTls).is_err() {
-            if process.try_wait().expect("it is our child").is_some() {
-                self.process = None;
-                return false;
-            }
-            assert!(start.elapsed() < PATIENCE, "the server is stuck");
-            thread::sleep(Duration::from_millis(20));
-        }
-        true
+        let own = self.unix_url("postgres");
+        let process = self.process.insert(command.spawn().expect("it runs"));
+        let is_up = until("the server to answer", || match Client::connect(&own, NoTls) {
+            Ok(_) => Some(true),
+            Err(_) => process.try_wait().expect("it is our child").map(|_| false),
+        });
+        self.process.take_if(|_| !is_up);
+        is_up
     }
 
     fn end(&mut self, signal: Signal) {
@@ -253,6 +241,11 @@ pub fn self_signed(name: &str) -> (String, String) {
     let mut parameters = rcgen::CertificateParams::new([name.to_owned()]).expect("a valid name");
     parameters.distinguished_name.push(rcgen::DnType::CommonName, name);
     (parameters.self_signed(&key).expect("a certificate").pem(), key.serialize_pem())
+}
+
+/// Stops this process, at a point that another process could not pick.
+pub fn freeze() {
+    kill_process(getpid(), Signal::STOP).expect("it is our process");
 }
 
 /// Stops a client's process, as a debugger or a paused machine would, until `meanwhile` returns.

@@ -27,8 +27,15 @@ pub fn run(bench: &Bench) -> Result<()> {
     };
     let users = Postgres::table(bench.url(), "users").connect()?;
 
-    let headings =
-        ["Cache, MiB", "Load, s", "COPY, s", "Ratio", "Peak, MiB", "Cache and rows, MiB"];
+    let headings = [
+        "Cache, MiB",
+        "Load, s",
+        "COPY, s",
+        "Ratio",
+        "Drop, s",
+        "Peak, MiB",
+        "Cache and rows, MiB",
+    ];
     let mut table = Table::new(0, headings);
     for capacity in [bench.capacity(), bench.capacity() / 8] {
         let mut runs = Vec::new();
@@ -38,19 +45,23 @@ pub fn run(bench: &Bench) -> Result<()> {
             mirror.untyped().refresh()?;
             let loaded = start.elapsed();
             ensure!(runtime.block_on(copy())? >= bench.rows, "COPY gave too few rows");
-            runs.push([loaded, start.elapsed() - loaded].map(|time| time.as_secs_f64()));
+            let copied = start.elapsed();
             ensure!(
                 mirror.untyped().stats().rows == u64::from(bench.rows),
                 "the mirror lacks rows"
             );
+            drop(mirror);
+            let times = [loaded, copied - loaded, start.elapsed() - copied];
+            runs.push(times.map(|time| time.as_secs_f64()));
         }
-        let [ours, theirs] = [0, 1].map(|side| number(median(runs.iter().map(|run| run[side])), 3));
-        let ratio = number(median(runs.iter().map(|[ours, theirs]| ours / theirs)), 2);
+        let [ours, theirs, dropped] =
+            [0, 1, 2].map(|side| number(median(runs.iter().map(|run| run[side])), 3));
+        let ratio = number(median(runs.iter().map(|[ours, theirs, _]| ours / theirs)), 2);
         let (peak, rows): (Option<f64>, f64) =
             run_self(&["--load-from", &bench.url(), &capacity.to_string()], THRIFTY)?;
         let sizes = [Some(capacity as f64), peak, Some(capacity as f64 + rows)];
         let [capacity, peak, bound] = sizes.map(|bytes| number(bytes.map(|it| it / MIB), 1));
-        table.row([capacity, ours, theirs, ratio, peak, bound]);
+        table.row([capacity, ours, theirs, ratio, dropped, peak, bound]);
     }
     println!("\n{table}\n");
     Ok(())

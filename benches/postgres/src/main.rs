@@ -26,7 +26,7 @@ struct Options {
     /// Rows in the table [default: 100,000, and 1,000,000 for load]
     #[arg(long, value_parser = value_parser!(u32).range(1..=20_000_000))]
     rows: Option<u32>,
-    /// Bytes in a further column of text
+    /// Bytes in a further column of text, which from 2,000 on is in TOAST
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=1 << 20))]
     note_bytes: u32,
     /// Runs of each measurement
@@ -112,6 +112,7 @@ fn main() -> Result<()> {
             (Server::start(""), options.rows.unwrap_or(usual_rows), options.note_bytes);
         server.run(&format!(
             "CREATE TABLE users (id bigint, name text, email text, visits bigint, active bool, note text);
+            ALTER TABLE users ALTER note SET STORAGE EXTERNAL;
             INSERT INTO users SELECT n, 'user ' || n, left(md5(n::text), 12) || '@example.com', 0,
                 n % 7 > 0, nullif(rpad('', {note}, md5(n::text)), '') FROM generate_series(0, {rows} - 1) n;
             ALTER TABLE users ADD PRIMARY KEY (id); CREATE PUBLICATION furrballs FOR TABLE users"

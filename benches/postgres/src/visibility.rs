@@ -1,8 +1,8 @@
 //! How soon a commit shows in a mirror, and in a bare replication stream.
 //!
 //! Each observer has a thread, a slot and a table of its own. They take turns, and the writer polls
-//! both in the same way. The stream can be ahead of the commit's acknowledgement, so the time is also
-//! taken from when `COMMIT` is sent.
+//! both in the same way. A commit is timed from when `COMMIT` is sent. Its acknowledgement is no start
+//! for a ratio, as the bare stream usually has the commit by then, but the wait after it is shown too.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
@@ -18,8 +18,10 @@ use tokio::runtime::Builder;
 
 use super::{Bench, User};
 
-const COMMITS_A_RUN: i64 = 500;
+const COMMITS_A_RUN: i64 = 1000;
 const WARM_UP: i64 = 20;
+/// A shorter wait means that the stream was there first.
+const LEAST_MICROS: f64 = 20.0;
 const PAUSE: Duration = Duration::from_millis(1);
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -63,18 +65,15 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
 
     let mut table = Table::new(2, ["To visible, µs", "", "Mirror", "Bare stream", "Ratio"]);
-    for (start, from) in ["from sending COMMIT", "from its acknowledgement"].into_iter().enumerate()
+    for (start, from) in ["from the commit (COMMIT is sent)", "left after its acknowledgement"]
+        .into_iter()
+        .enumerate()
     {
         for (name, share) in [("p50", 0.5), ("p99", 0.99)] {
             let [ours, bare] =
                 latencies.each_mut().map(|it| it[start].quantile(share).unwrap_or(0.0) / 1e3);
-            table.row([
-                from.into(),
-                name.into(),
-                number(ours, 1),
-                number(bare, 1),
-                number(ours / bare, 2),
-            ]);
+            let ratio = number((bare >= LEAST_MICROS).then_some(ours / bare), 2);
+            table.row([from.into(), name.into(), number(ours, 1), number(bare, 1), ratio]);
         }
     }
     println!("\n{table}\n");
@@ -86,7 +85,7 @@ fn read_own_writes(bench: &Bench, mirror: &TableMirror<User>) -> Result<()> {
     let mut table = Table::new(1, ["A default read after a commit, µs", "p50", "p99"]);
     for setting in ["on", "off"] {
         let mut latencies = Latencies::default();
-        for visits in 0..COMMITS_A_RUN {
+        for visits in 0..COMMITS_A_RUN / 2 {
             let update = format!("UPDATE users SET visits = {visits} WHERE id = 0");
             client.batch_execute(&format!("SET synchronous_commit = {setting}; {update}"))?;
             let user = latencies.time(|| mirror.get(0))?;

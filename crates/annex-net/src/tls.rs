@@ -28,11 +28,10 @@ pub struct Credentials {
     server: Arc<ServerConfig>,
 }
 
-/// The provider that the application has installed for rustls, or else ring's.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
+/// The provider that the application has installed for rustls, or else its default.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     let installed = CryptoProvider::get_default().cloned();
-    installed.unwrap_or_else(|| rustls::crypto::ring::default_provider().into())
+    installed.unwrap_or_else(|| rustls::crypto::aws_lc_rs::default_provider().into())
 }
 
 fn unusable<E: Display>(what: &str) -> impl Fn(E) -> Error {

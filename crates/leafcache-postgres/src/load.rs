@@ -14,11 +14,14 @@ use leafcache_feed::Reader;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{JoinSet, unconstrained};
 use tokio::time::{sleep, timeout};
+use tokio_postgres::types::Type;
 
+use crate::catalog::Shape;
 use crate::error::{Error, Result, of_sql};
 use crate::row::{Cell, Layout, take_field};
 use crate::session::Session;
 use crate::table::{History, Table};
+use crate::wire::{Sql, column};
 
 const PAGE_ROWS: usize = 1024;
 const PAGE_BYTES: usize = 64 << 10;
@@ -30,6 +33,11 @@ const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const EARLY_WRITER_WAITS: (usize, Duration) = (20, Duration::from_millis(5));
 /// A mirror whose load has been undone this often in a row is told so.
 const MOST_RESTARTS: u32 = 5;
+
+/// The planner's count is as old as the last `ANALYZE`, and that of the statistics is lost in a crash.
+const ESTIMATE: &str = "
+    SELECT coalesce(sum(greatest(reltuples::int8, pg_stat_get_live_tuples(oid))), 0)::int8
+    FROM pg_class WHERE oid = ANY($1) AND relkind = 'r'";
 
 /// The load of one mirror.
 #[derive(Default)]
@@ -53,6 +61,7 @@ struct Page {
     history: Arc<History>,
     /// The log's head before the `COPY`.
     began: Cursor,
+    estimated_rows: usize,
     number: u64,
     is_last: bool,
     /// Each row's key, and then its value.
@@ -172,7 +181,12 @@ async fn copy(
     pages: &mpsc::Sender<Result<Page>>,
 ) -> Result<()> {
     let (settings, layout) = (&session.settings, &history.shape.layout);
-    let sql = settings.in_time(session.connect()).await?;
+    let connect = async {
+        let sql = session.connect().await?;
+        sql.run("SET enable_seqscan = on").await?;
+        Ok((session.warden_of(&sql).await?, estimate_rows(&sql, &history.shape).await?, sql))
+    };
+    let (_warden, estimated_rows, sql) = settings.in_time(connect).await?;
     let text = format!("COPY ({}) TO STDOUT (FORMAT binary)", history.shape.select_sql);
     let mut messages = std::pin::pin!(sql.client.copy_out(&text).await.map_err(of_sql)?);
     let mut has_begun = false;
@@ -192,14 +206,21 @@ async fn copy(
             Ok(false)
         };
         let is_last = settings.in_time(fill).await?;
-        let page =
-            Page { history: history.clone(), began, number, is_last, bytes: bytes.into(), rows };
+        let (history, bytes) = (history.clone(), bytes.into());
+        let page = Page { history, began, estimated_rows, number, is_last, bytes, rows };
         // A load that nobody takes must not keep its lock and its snapshot.
         if !matches!(timeout(settings.timeout, pages.send(Ok(page))).await, Ok(Ok(()))) || is_last {
             break;
         }
     }
     Ok(())
+}
+
+async fn estimate_rows(sql: &Sql, shape: &Shape) -> Result<usize> {
+    let relations = Vec::from_iter(&shape.relations);
+    let rows = sql.query(ESTIMATE, &[(&relations, Type::OID_ARRAY)]).await?;
+    let estimate: i64 = rows.first().map_or(Ok(0), |row| column(row, 0))?;
+    Ok(estimate.try_into().unwrap_or(0))
 }
 
 fn add_row(
@@ -233,14 +254,14 @@ impl Loaded {
     }
 
     pub(crate) fn into_delta(self) -> Delta {
-        let Page { bytes, rows, began, number, .. } = &*self.page;
+        let Page { bytes, rows, began, estimated_rows, number, .. } = &*self.page;
         let mut start = 0;
         let changes = rows.iter().map(|&RowPlace { key_end, value_end, version }| {
             let key = bytes.slice(std::mem::replace(&mut start, value_end)..key_end);
             Change::new(key, Some(Row::new(bytes.slice(key_end..value_end), version)))
         });
         let mut delta = Delta::new(*began, changes.collect());
-        delta.snapshot = *number == 0;
+        (delta.snapshot, delta.estimated_rows) = (*number == 0, *estimated_rows);
         match self.ending {
             Ending::Resume(token) => delta.resume = Some(token),
             Ending::Changes(since) => {

@@ -19,6 +19,8 @@ const UUID: u8 = 0x03;
 /// An integer's tag is further from these the more bytes it needs.
 const MINUS_ONE: u8 = 0x1f;
 const ZERO: u8 = 0x20;
+/// Stands for an integer beyond `bigint`, and fits no column.
+const UNFIT: u8 = 0xff;
 const END: [u8; 2] = [0, 0];
 const ESCAPED_ZERO: [u8; 2] = [0, 0xff];
 
@@ -214,7 +216,10 @@ macro_rules! integers {
         impl Key for $integer {
             #[inline]
             fn encode(&self, key: &mut EncodedKey) {
-                key.push_integer((*self).into());
+                match narrowed(*self) {
+                    Some(value) => key.push_integer(value),
+                    None => key.0.push(UNFIT),
+                }
             }
         }
 
@@ -227,9 +232,10 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i16, i32, i64, u16, u32);
+integers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
 
-fn narrowed<T: TryFrom<i64>>(value: i64) -> Option<T> {
+#[inline(always)]
+fn narrowed<T>(value: impl TryInto<T>) -> Option<T> {
     value.try_into().ok()
 }
 
@@ -336,6 +342,15 @@ mod tests {
             let has_prefix = bytes.starts_with(EncodedKey::of([0]).as_ref());
             assert_eq!(has_prefix, key.0 == [0]);
         }
+    }
+
+    #[test]
+    fn integers_of_every_width_are_one_key_and_none_wraps() {
+        let keys = [EncodedKey::of(7_u8), EncodedKey::of(7_u64), EncodedKey::of(7_usize)];
+        assert!(keys.iter().all(|key| *key == EncodedKey::of(7_i128)));
+        assert_eq!(u64::decode(&mut keys[0].as_ref()), Some(7));
+        assert_eq!(u64::decode(&mut EncodedKey::of(-1).as_ref()), None);
+        assert!(Part::take(&mut EncodedKey::of((u64::MAX, [0; 300])).as_ref()).is_none());
     }
 
     #[test]

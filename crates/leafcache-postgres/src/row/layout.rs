@@ -1,7 +1,8 @@
 //! Rows as bytes.
 //!
 //! A value is the id of its layout, and then each column's length and binary form. So a value that
-//! was read before a change of schema is never decoded by the later layout.
+//! was read before a change of schema is never decoded by the later layout. The id is a hash, so that
+//! a row is the same bytes in every process, and peers can share the row.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -10,21 +11,22 @@ use bytes::{Buf, BufMut};
 use foldhash::quality::RandomState;
 use leafcache_delta::{Row, Timestamp};
 use tokio_postgres::types::{Kind, Oid, Type};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{EncodedKey, KeyKind, Part};
 
 /// In place of a length.
 const NULL: u8 = 0xff;
-/// Ahead of a number that takes four bytes.
+/// Ahead of a length that takes four bytes.
 const LONG: u8 = 0xfe;
 
 /// A column's binary form, or `None` for null.
 pub(crate) type Cell<'a> = Option<&'a [u8]>;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct LayoutId(u32);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LayoutId([u8; 4]);
 
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Column {
     pub name: String,
     pub declared_type: Oid,
@@ -62,21 +64,39 @@ impl Layouts {
         if let Some(latest) = self.latest().filter(is_same) {
             return latest.clone();
         }
-        let (id, digests) = (LayoutId(self.all.count() as u32), self.digests.clone());
-        let layout = Arc::new(Layout { id, columns, key, generated, digests });
+        let layout = self.newest_first().find(is_same).cloned().unwrap_or_else(|| {
+            let id = self.unused_id(&format!("{columns:?} {key:?} {generated:?}"));
+            Arc::new(Layout { id, columns, key, generated, digests: self.digests.clone() })
+        });
         self.all.push(layout.clone());
         layout
     }
 
     pub(crate) fn latest(&self) -> Option<&Arc<Layout>> {
-        self.all.get(self.all.count().checked_sub(1)?)
+        self.newest_first().next()
     }
 
     /// A value's layout and its columns.
     #[inline]
-    pub(crate) fn open<'a>(&self, mut value: &'a [u8]) -> Option<(&Arc<Layout>, Cells<'a>)> {
-        let id = take_number(&mut value)?;
-        Some((self.all.get(id)?, Cells(value)))
+    pub(crate) fn open<'a>(&self, value: &'a [u8]) -> Option<(&Arc<Layout>, Cells<'a>)> {
+        let (id, cells) = value.split_first_chunk()?;
+        Some((self.with_id(LayoutId(*id))?, Cells(cells)))
+    }
+
+    #[inline]
+    fn newest_first(&self) -> impl Iterator<Item = &Arc<Layout>> {
+        (0..self.all.count()).rev().filter_map(|index| self.all.get(index))
+    }
+
+    #[inline]
+    fn with_id(&self, id: LayoutId) -> Option<&Arc<Layout>> {
+        self.newest_first().find(|layout| layout.id == id)
+    }
+
+    fn unused_id(&self, description: &str) -> LayoutId {
+        let hash = |seed| xxh3_64_with_seed(description.as_bytes(), seed) as u32;
+        let mut ids = (0..).map(|seed| LayoutId(hash(seed).to_le_bytes()));
+        ids.find(|&id| self.with_id(id).is_none()).expect("the seeds never end")
     }
 }
 
@@ -98,8 +118,8 @@ impl Layout {
     }
 
     pub(crate) fn row(&self, cells: &[Cell]) -> Row {
-        let bytes = cells.iter().map(|cell| cell.map_or(1, |it| number_bytes(it.len()) + it.len()));
-        let mut value = Vec::with_capacity(number_bytes(self.id.0 as usize) + bytes.sum::<usize>());
+        let bytes = cells.iter().map(|cell| cell.map_or(1, |it| length_bytes(it.len()) + it.len()));
+        let mut value = Vec::with_capacity(size_of::<LayoutId>() + bytes.sum::<usize>());
         let digest = self.write_value(cells, &mut value);
         Row::new(value, digest)
     }
@@ -108,12 +128,12 @@ impl Layout {
     /// is a subtransaction's id where the stream gives the transaction's.
     pub(crate) fn write_value(&self, cells: &[Cell], into: &mut Vec<u8>) -> Timestamp {
         let start = into.len();
-        put_number(into, self.id.0 as usize);
+        into.extend_from_slice(&self.id.0);
         for cell in cells {
             match cell {
                 None => into.push(NULL),
                 Some(bytes) => {
-                    put_number(into, bytes.len());
+                    put_length(into, bytes.len());
                     into.extend_from_slice(bytes);
                 }
             }
@@ -135,7 +155,7 @@ impl<'a> Iterator for Cells<'a> {
             self.0 = rest;
             return Some(None);
         }
-        let length = take_number(&mut self.0)?;
+        let length = take_length(&mut self.0)?;
         self.0.split_off(..length).map(Some)
     }
 }
@@ -157,22 +177,22 @@ pub(crate) fn base_of(mut declared: &Type) -> &Type {
     declared
 }
 
-fn number_bytes(number: usize) -> usize {
-    if number < LONG.into() { 1 } else { 5 }
+fn length_bytes(length: usize) -> usize {
+    if length < LONG.into() { 1 } else { 5 }
 }
 
 #[inline]
-fn put_number(into: &mut Vec<u8>, number: usize) {
-    if number < LONG.into() {
-        into.push(number as u8);
+fn put_length(into: &mut Vec<u8>, length: usize) {
+    if length < LONG.into() {
+        into.push(length as u8);
     } else {
         into.push(LONG);
-        into.put_u32(number as u32);
+        into.put_u32(length as u32);
     }
 }
 
 #[inline]
-fn take_number(bytes: &mut &[u8]) -> Option<usize> {
+fn take_length(bytes: &mut &[u8]) -> Option<usize> {
     match *bytes.split_off_first()? {
         LONG => Some(bytes.try_get_u32().ok()? as usize),
         short => Some(short.into()),

@@ -6,6 +6,7 @@ mod proof;
 mod roster;
 mod settler;
 mod toast;
+mod warden;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -21,11 +22,14 @@ use crate::table::{History, Table};
 use crate::wire::{Endpoint, Spare, Sql, Walsender};
 use feed::Feed;
 use settler::{Request, Settler};
+use warden::Lifeline;
 
 pub(crate) struct Session {
     pub settings: Arc<Settings>,
     pub endpoint: Endpoint,
     slot: String,
+    /// Only on a Unix socket.
+    lifeline: Option<Lifeline>,
     requests: mpsc::UnboundedSender<Request>,
     /// For reads of rows, which may wait for a table's lock.
     pub lookups: Spare,
@@ -50,11 +54,16 @@ impl Session {
         first_table: &str,
     ) -> Result<Started> {
         let slot = format!("leafcache_{:016x}", leafcache_delta::Epoch::random().0);
+        let lifeline = (!endpoint.is_tcp()).then(Lifeline::random);
         let sign_in = async {
             let sql = Sql::connect(settings, endpoint).await?;
             let server = Server::check(&sql).await?;
             require_publication(&sql, &settings.publication, first_table).await?;
-            Ok((sql, server, Walsender::connect(settings, endpoint, &slot).await?))
+            let mut walsender = Walsender::connect(settings, endpoint, &slot).await?;
+            if let Some(lifeline) = lifeline {
+                walsender.run(&lifeline.hold_sql()).await?;
+            }
+            Ok((sql, server, walsender))
         };
         let (sql, server, mut walsender) = settings.in_time(sign_in).await?;
         tokio::select! {
@@ -66,6 +75,7 @@ impl Session {
             settings: settings.clone(),
             endpoint: endpoint.clone(),
             slot,
+            lifeline,
             requests: sender,
             lookups: Spare::default(),
             transactions: Spare::default(),

@@ -97,14 +97,14 @@ impl Held {
             }
             Event::Write(oid, _) if open.unrecorded.contains(&oid) => {}
             Event::Write(oid, Tuples(tuples)) => {
-                let bytes = WRITE_BYTES + tuples.len();
+                let bytes = cost(tuples);
                 if self.followed.contains(&oid) && self.bytes + bytes <= self.budget {
                     let relation = self.relations.get(&oid).ok_or_else(malformed)?.clone();
                     open.writes.push((relation, Tuples(tuples.into())));
                     open.bytes += bytes;
                     self.bytes += bytes;
                 } else {
-                    open.unrecorded.push(oid);
+                    self.bytes -= open.give_up(oid);
                 }
             }
             Event::Truncate(oids) => open.unrecorded.extend(oids),
@@ -145,7 +145,20 @@ impl Held {
     }
 }
 
+fn cost(tuples: &[u8]) -> usize {
+    WRITE_BYTES + tuples.len()
+}
+
 impl Transaction {
+    /// Stops recording a relation, and leaves its room to other tables. Returns the bytes freed.
+    fn give_up(&mut self, oid: Oid) -> usize {
+        self.unrecorded.push(oid);
+        let writes = self.writes.extract_if(.., |(relation, _)| relation.oid == oid);
+        let freed = writes.map(|(_, Tuples(tuples))| cost(&tuples)).sum();
+        self.bytes -= freed;
+        freed
+    }
+
     fn concerns(&self, followed: &HashSet<Oid>) -> bool {
         !self.writes.is_empty() || self.unrecorded.iter().any(|oid| followed.contains(oid))
     }

@@ -84,6 +84,12 @@ impl Address {
     }
 }
 
+impl Endpoint {
+    pub(crate) fn is_tcp(&self) -> bool {
+        matches!(self.host, Host::Tcp(_))
+    }
+}
+
 impl fmt::Display for Endpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.host {

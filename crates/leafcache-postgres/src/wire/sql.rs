@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use foldhash::HashMap;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -39,10 +40,11 @@ impl Sql {
         let sql =
             Self { client, statements: Mutex::default(), failure, driver: driver.abort_handle() };
         let lock_timeout = settings.lock_timeout().as_millis();
+        // The planner would read all of a catalog or a table that was small when it made the plan.
         sql.run(&format!(
             "{}; SET lock_timeout = {lock_timeout}; SET row_security = off; SET jit = off;
             SET plan_cache_mode = force_generic_plan; SET synchronous_commit = local;
-            SET default_transaction_isolation = 'read committed'",
+            SET enable_seqscan = off; SET default_transaction_isolation = 'read committed'",
             settings.common_sql()
         ))
         .await?;
@@ -51,6 +53,11 @@ impl Sql {
 
     pub(crate) async fn run(&self, statements: &str) -> Result<()> {
         self.client.batch_execute(statements).await.map_err(of_sql)
+    }
+
+    /// Sends statements, and waits for no answer.
+    pub(crate) fn start(&self, statements: &str) {
+        self.client.batch_execute(statements).now_or_never();
     }
 
     /// Runs a statement that is not worth preparing.

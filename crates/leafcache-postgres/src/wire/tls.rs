@@ -4,20 +4,16 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use pgwire_replication::protocol::framing::write_ssl_request;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::client::danger::{
-    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
-};
-use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use tokio_rustls::rustls::server::ParsedCertificate;
-use tokio_rustls::rustls::{
-    self, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
 
 use super::address::Socket;
 use crate::error::{Error, Result, of_wire};
@@ -87,12 +83,12 @@ impl Tls {
             None => None,
         };
 
-        #[allow(deprecated, reason = "it lacks only post-quantum keys, and builds far faster")]
-        let provider = Arc::new(crypto::ring::default_provider());
+        let installed = CryptoProvider::get_default().cloned();
+        let provider = installed.unwrap_or_else(|| crypto::aws_lc_rs::default_provider().into());
         let algorithms = provider.signature_verification_algorithms;
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .expect("ring supports them")
+            .map_err(|why| invalid("the installed provider of rustls", why))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Verifier { mode, roots, algorithms }));
         let config = match (options.certificate, options.key) {

@@ -1,7 +1,7 @@
 //! The replication connection.
 //!
-//! The frames are `pgwire-replication`'s. Its client is not used, as it can neither ask for a
-//! keepalive nor withhold a flush position.
+//! The frames are `pgwire-replication`'s. Its client is not used, as it always reports a flush
+//! position, which makes a synchronous standby, and cannot ask for a keepalive when a read needs one.
 
 use bytes::{BufMut, Bytes};
 use pgwire_replication::protocol::framing::{
@@ -76,8 +76,13 @@ impl Walsender {
         let common = settings.common_sql();
         let set =
             format!("{common}; SET wal_sender_timeout = {silence}; SET lock_timeout = {patience}");
-        this.command(&set).await?;
+        this.run(&set).await?;
         Ok(this)
+    }
+
+    /// Runs SQL or a command of replication, before the stream has started.
+    pub(crate) async fn run(&mut self, statements: &str) -> Result<()> {
+        Ok(self.command(statements).await?)
     }
 
     /// Makes a temporary slot, which waits for every open transaction that has written, and starts
@@ -91,7 +96,7 @@ impl Walsender {
         let publication = escape_identifier(&settings.publication).replace('\'', "''");
         let options =
             format!("proto_version '1', binary 'true', publication_names '{publication}'");
-        Ok(self.command(&format!("START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")).await?)
+        self.run(&format!("START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")).await
     }
 
     /// Cancelling this loses nothing.

@@ -60,12 +60,7 @@ fn the_other_ways_to_sign_in_work() {
     let mut server = server(&format!(
         "{SIMPLE}; SET password_encryption = md5; ALTER ROLE app PASSWORD 'secret'"
     ));
-    try_reading(&format!(
-        "host={} port={} user=app dbname=postgres",
-        server.folder().display(),
-        server.port()
-    ))
-    .unwrap();
+    try_reading(&server.unix_url("app")).unwrap();
     for method in ["md5", "password"] {
         allow(&mut server, &format!("host all app 127.0.0.1/32 {method}"));
         try_reading(&format!("postgres://app:secret@127.0.0.1:{}/postgres", server.port()))

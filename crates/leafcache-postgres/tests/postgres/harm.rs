@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use furrballs_postgres_server::while_frozen;
+use furrballs_postgres_server::{Server, freeze, while_frozen};
 use leafcache_delta::{LeafId, Lru, Primary, Pull};
 use leafcache_postgres::{Error, Postgres, Row, TableMirror};
 
@@ -86,16 +86,62 @@ fn a_killed_client_leaves_no_slot() {
     server.wait_until(NO_SLOT);
 }
 
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn a_load_that_nobody_finishes_gives_up_its_lock() {
-    let server = server(&format!(
+/// Its table is larger than a socket's buffers.
+fn server_with_many_rows() -> Server {
+    server(&format!(
         "{SIMPLE}; INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(3, 30000) n"
-    ));
-    let table = patiently(|| builder(&server).timeout(SHORT).connect());
+    ))
+}
+
+fn begin_load(url: &str) -> Postgres {
+    let table = patiently(|| Postgres::table(url, "t").timeout(SHORT).connect());
     let first = patiently(|| pollster::block_on(table.delta(LeafId::default(), Pull::since(None))));
     assert!(first.resume.is_some());
-    server.wait_until("SELECT count(*) = 0 FROM pg_stat_activity WHERE query LIKE 'COPY%'");
+    table
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_load_that_nobody_finishes_gives_up_its_lock_and_its_snapshot() {
+    let server = server_with_many_rows();
+    let _tables = [server.url("app"), server.unix_url("app")].map(|url| begin_load(&url));
+    server.wait_until(
+        "SELECT count(*) = 0 FROM pg_stat_activity
+        WHERE usename = 'app' AND backend_type = 'client backend' AND state <> 'idle'",
+    );
+}
+
+fn freeze_during_a_load(url: fn(&Server, &str) -> String) {
+    if let Some(url) = Child::url() {
+        let _table = begin_load(&url);
+        return freeze();
+    }
+    let server = server_with_many_rows();
+    let _child = Child::with_url(&url(&server, "app"));
+    server.wait_until(
+        "SELECT count(*) = 1 FROM pg_stat_activity
+        WHERE query LIKE 'COPY%' AND wait_event = 'ClientWrite'",
+    );
+    server.wait_until(
+        "SELECT count(*) = 0 FROM pg_stat_activity WHERE usename = 'app' AND state <> 'idle'",
+    );
+    server.wait_until(NO_SLOT);
+    server.wait_until(
+        "SELECT count(*) = 0 FROM pg_locks WHERE relation = 't'::regclass AND mode = 'AccessShareLock'",
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+#[cfg(target_os = "linux")]
+fn a_client_that_freezes_during_a_load_loses_its_lock_and_its_snapshot() {
+    freeze_during_a_load(Server::url);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn so_does_one_on_a_unix_socket() {
+    freeze_during_a_load(Server::unix_url);
 }
 
 #[test]

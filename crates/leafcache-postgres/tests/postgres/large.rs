@@ -80,6 +80,15 @@ fn a_load_beside_writes_is_one_snapshot() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_load_says_how_many_rows_to_expect() {
+    let server = server(MANY);
+    server.run("ANALYZE t");
+    let first = pollster::block_on(connect(&server).delta(LeafId::default(), Pull::since(None)));
+    assert!((20_000..=40_000).contains(&first.unwrap().estimated_rows));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn impatient_readers_finish_one_load_between_them() {
     let server = server(MANY);
     let rows = TableMirror::<Row>::new(&connect(&server), Lru::unbounded());
@@ -105,6 +114,19 @@ fn a_mirror_that_sleeps_past_the_backlog_loads_again() {
     }
     assert_mirrors(&asleep, &server, "t");
     assert_eq!((loads(&awake), loads(&asleep)), (1, 2));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_that_overflows_the_backlog_makes_no_other_load_again() {
+    let server = server(&format!("{MANY}; CREATE TABLE other (id int PRIMARY KEY, v text)"));
+    server.run("ALTER PUBLICATION furrballs ADD TABLE other");
+    let table = builder(&server).backlog(100_000).connect().unwrap();
+    let (rows, other) = (mirror::<Value>(&table), mirror(&table.open_table("other").unwrap()));
+    server.run("UPDATE t SET v = 1; INSERT INTO other VALUES (1, repeat('x', 1000))");
+    assert_mirrors(&other, &server, "other");
+    assert_mirrors(&rows, &server, "t");
+    assert_eq!((loads(&rows), loads(&other)), (2, 1));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! What the stream gives in part, or not at all.
 
 use furrballs_postgres_server::Server;
-use leafcache_postgres::{Error, Row, TableMirror};
+use leafcache_postgres::{EncodedKey, Error, Row, TableMirror};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -117,6 +117,19 @@ fn an_evicted_row_is_never_read_by_an_earlier_layout() {
     assert_eq!(rows.get(1).unwrap().unwrap(), json!({"id": 1, "a": 5, "b": "b", "c": null}));
     server.run("ALTER TABLE t ADD d int DEFAULT 1");
     assert_eq!(rows.get(1).unwrap().unwrap()["d"], 1);
+}
+
+/// Peers can share only values that are the same bytes.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_row_is_the_same_bytes_whichever_schemas_its_process_has_seen() {
+    let server = server(SIMPLE);
+    let bytes = |rows: &TableMirror| rows.untyped().get(EncodedKey::of(1)).unwrap().unwrap();
+    let veteran = mirror(&connect(&server));
+    for change in ["ADD n int", "DROP n", "RENAME v TO w"] {
+        server.run(&format!("ALTER TABLE t {change}"));
+        assert_eq!(bytes(&veteran), bytes(&mirror(&connect(&server))), "{change}");
+    }
 }
 
 #[test]

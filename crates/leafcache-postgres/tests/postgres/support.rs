@@ -5,7 +5,7 @@ use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use furrballs_postgres_server::{QUICK, Relay, Server};
+use furrballs_postgres_server::{QUICK, Relay, Server, until};
 use leafcache_delta::Lru;
 use leafcache_postgres::{Builder, Error, FromRow, Postgres, TableMirror};
 use serde_json::Value;
@@ -90,11 +90,7 @@ pub fn cause<T: Debug>(outcome: Result<T, leafcache_delta::Error>) -> Error {
 
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < 2 * TIMEOUT, "it never held");
-        thread::sleep(Duration::from_millis(5));
-    }
+    until("a condition", || holds().then_some(()));
 }
 
 /// For calls with a short time-out, which a loaded machine may exceed.
@@ -149,9 +145,13 @@ pub struct Child(pub process::Child);
 
 impl Child {
     pub fn spawn(server: &Server) -> Self {
+        Self::with_url(&server.url("app"))
+    }
+
+    pub fn with_url(url: &str) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args([thread::current().name().unwrap(), "--exact", "--ignored"]);
-        command.env(CHILD_URL, server.url("app")).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.env(CHILD_URL, url).stdin(Stdio::piped()).stdout(Stdio::piped());
         Self(command.spawn().unwrap())
     }
 

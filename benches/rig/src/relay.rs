@@ -1,11 +1,11 @@
-//! The network between a client and one member, for a test to break and to watch.
+//! The network between a client and one server, for a test to break and to watch.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
-/// Passes TCP connections on to a member.
+/// Passes TCP connections on to a server.
 pub struct Relay {
     endpoint: String,
     shared: Arc<Shared>,
@@ -29,7 +29,7 @@ struct State {
 }
 
 impl Relay {
-    /// A relay on loopback to the member at `endpoint`.
+    /// A relay on loopback to the server at `endpoint`.
     pub fn to(endpoint: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay =
@@ -45,7 +45,7 @@ impl Relay {
         &self.endpoint
     }
 
-    /// Sends new connections to another member.
+    /// Sends new connections to another server.
     pub fn redirect(&self, endpoint: &str) {
         self.shared.change(|state| state.target = endpoint.replace("http://", ""));
     }
@@ -108,9 +108,9 @@ impl Shared {
                 return;
             }
             if !state.unplugged
-                && let Ok(member) = TcpStream::connect(&state.target)
+                && let Ok(server) = TcpStream::connect(&state.target)
             {
-                for ends in [[&client, &member], [&member, &client]] {
+                for ends in [[&client, &server], [&server, &client]] {
                     let [from, to] = ends.map(|end| end.try_clone().unwrap());
                     let shared = self.clone();
                     thread::spawn(move || shared.forward(from, to));
