@@ -146,7 +146,7 @@ fn run(options: &Options, machine: &Topology, pattern: Pattern, variant: &Varian
         directed_percent: 100.0 * counts.of(|node| node.directed_hits) / remote.max(1.0),
         probes_per_read: counts.of(|node| node.probes) / reads,
         moves_per_1000_reads: 1000.0 * counts.of(|node| node.migrations) / reads,
-        modelled_cost: counts.lines(machine, variant.has_annex(machine.nodes().len())) / reads,
+        modelled_cost: counts.lines(machine, variant.has_annex(machine)?) / reads,
         mops,
     })
 }

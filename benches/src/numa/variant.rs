@@ -1,20 +1,17 @@
 //! The settings that are compared.
 
-use furrballs::{Builder, Placement, Policy};
+use furrballs::{Builder, Cache, Error, Placement, Policy, Topology};
 use itertools::Itertools;
 
 /// One setting that differs from the default.
 #[derive(Clone, Copy)]
 struct Change(&'static str, fn(Builder) -> Builder);
 
-const ANNEX: &str = "annex";
-const NO_ANNEX: &str = "no annex";
-
 /// At most one change along each axis applies at once.
 const AXES: [&[Change]; 5] = [
     &[Change("no gravity", |cache| cache.gravity(false))],
     &[Change("filters", |cache| cache.filters(true))],
-    &[Change(ANNEX, |cache| cache.annex(true)), Change(NO_ANNEX, |cache| cache.annex(false))],
+    &[Change("annex", |cache| cache.annex(true)), Change("no annex", |cache| cache.annex(false))],
     &[
         Change("round-robin", |cache| cache.placement(Placement::RoundRobin)),
         Change("by hash", |cache| cache.placement(Placement::Hash)),
@@ -53,10 +50,10 @@ impl Variant {
         }
     }
 
-    /// Unless a change says otherwise, this is the default that `Builder::annex` states.
-    pub fn has_annex(&self, nodes: usize) -> bool {
-        let has = |name| self.0.iter().any(|change| change.0 == name);
-        has(ANNEX) || (nodes > 4 && !has(NO_ANNEX))
+    /// Without filters, only the Annex takes memory for several nodes.
+    pub fn has_annex(&self, machine: &Topology) -> Result<bool, Error> {
+        let probe = self.apply(Cache::builder(1 << 30).topology(machine.clone())).filters(false);
+        Ok(probe.build()?.stats().numa_bytes > 0)
     }
 
     pub fn apply(&self, cache: Builder) -> Builder {
