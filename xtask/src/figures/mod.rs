@@ -11,7 +11,7 @@ use xshell::cmd;
 
 use self::table::Table;
 use self::tables::TABLES;
-use crate::workspace::{CARGO, Workspace};
+use crate::workspace::{CARGO, Scope, Workspace};
 
 const PAGE: &str = "docs/benchmarks.md";
 
@@ -21,7 +21,7 @@ pub fn run(names: &[String]) -> Result<()> {
     for name in names {
         ensure!(known.contains(&&**name), "there is no table `{name}`, only {}", known.join(", "));
     }
-    let (Workspace { shell, .. }, mut runs) = (Workspace::load()?, BTreeMap::new());
+    let (Workspace { shell, .. }, mut runs) = (Workspace::load(Scope::All)?, BTreeMap::new());
     for table in TABLES.iter().filter(|it| names.is_empty() || names.iter().any(|n| n == it.name)) {
         if !runs.contains_key(table.command) {
             let words = table.command.split_whitespace();
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn the_page_has_a_place_for_every_table() {
-        let page = Workspace::load().unwrap().shell.read_file(PAGE).unwrap();
+        let page = Workspace::load(Scope::All).unwrap().shell.read_file(PAGE).unwrap();
         for Table { name, command, .. } in TABLES {
             let start = format!("<!-- figures: {name} -->\n`cargo xtask {command}`");
             assert!(page.contains(&start), "run `cargo xtask figures {name}`");
