@@ -1,24 +1,8 @@
-//! Pools the memory of processes that mirror one store, so that an evicted value comes from a peer
-//! and not from the primary. Turn on the feature `peers`, which needs Unix and a C compiler.
+#![cfg_attr(not(feature = "peers"), doc = "Empty without the feature `peers`.")]
 #![cfg(feature = "peers")]
+#![doc = include_str!("../README.md")]
 //!
-//! ```no_run
-//! use annex_net::{Credentials, Peers};
-//! use leafcache_delta::{Embedded, Lru, Mirror};
-//! use std::fs::read;
-//!
-//! # let primary = Embedded::new();
-//! let credentials = Credentials::from_pem(read("ca.crt")?, read("tls.crt")?, read("tls.key")?)?;
-//! let peers = Peers::builder("users.cache.internal", credentials)
-//!     .listen("10.0.0.1:7400")
-//!     .members(["10.0.0.1:7400", "10.0.0.2:7400", "10.0.0.3:7400"])
-//!     .start(768 << 20)?;
-//! let mirror = Mirror::builder(primary, Lru::with_budget(256 << 20)).peers(peers).build();
-//! mirror.get("user:1")?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-//!
-//! # How it works
+//! ## How it works
 //!
 //! Every *member* receives every write from the primary. Rendezvous hashing names one *owner* for each
 //! key, which puts the value in its *region*, a circular log, and *announces* where. Readers file
@@ -32,6 +16,7 @@
 //! all be out of date, and no member waits for another to agree.
 //!
 //! One thread serves the peers and keeps the connections. A fetch runs on its caller's thread.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod builder;
 mod digest;

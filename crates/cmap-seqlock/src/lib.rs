@@ -1,25 +1,12 @@
-//! A concurrent hash map and index whose reads write no shared memory.
+#![doc = include_str!("../README.md")]
 //!
-//! [`Map`] is a plain map of small `Copy` keys and values:
-//!
-//! ```
-//! let map = cmap_seqlock::Map::<u64, [f32; 3]>::new();
-//! std::thread::scope(|scope| {
-//!     scope.spawn(|| map.insert(7, [1.0, 2.0, 3.0]));
-//! });
-//! assert_eq!(map.get(&7), Some([1.0, 2.0, 3.0]));
-//! ```
-//!
-//! [`Index`] leads from hashes to 32-bit locations, with keys kept by the caller. It is for records
-//! of any size, in memory that is bound to a NUMA node and charged to a budget.
-//!
-//! # Design of the map
+//! ## Design of the map
 //!
 //! Keys and values lie in the table itself, so a hit costs one trip to memory and not two. The table
 //! is made of segments of up to 800 entries, each under a sequence lock. A segment splits when it is
 //! full, or when writers meet in a small map, so growth never holds up more than that many keys.
 //!
-//! # Design of the index
+//! ## Design of the index
 //!
 //! A bucket is one cache line of ten slots, guarded by a sequence lock. A key's *home* bucket is
 //! chosen by the high half of its hash, in order. When the home is full the key goes to the next

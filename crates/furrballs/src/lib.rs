@@ -1,30 +1,5 @@
-//! In-process caches: [`ObjectCache`] for any Rust values, and [`Cache`] and [`TypedCache`] for bytes,
-//! with a bound on resident memory that is real.
-//!
-//! ```
-//! use furrballs::Cache;
-//!
-//! let cache = Cache::new(256 << 20)?;
-//! cache.insert("user:1", "Ada")?;
-//! assert_eq!(cache.get("user:1").as_deref(), Some(&b"Ada"[..]));
-//! assert_eq!(cache.get_with("user:1", |name| name.len()), Some(3));
-//! assert!(cache.remove("user:1"));
-//! # Ok::<(), furrballs::Error>(())
-//! ```
-//!
-//! # Promises
-//!
-//! 1. **Right bytes.** A read gives exactly what one write stored under that key, or a miss.
-//! 2. **Never stale.** After an insert or removal returns, no later read sees the older value.
-//! 3. **No false miss.** Nothing is evicted until live entries and their metadata fill 80% of the
-//!    capacity, and no reorganisation hides a key.
-//! 4. **A real bound.** The capacity covers everything that the cache keeps resident.
-//! 5. **Bounded work.** A call costs a constant plus the bytes that it moves, unless its job is to
-//!    visit everything. The cache starts no thread.
-//! 6. **Callers cannot break it.** Closures may be slow, panic, or call back into the cache.
-//!
-//! [`ObjectCache`] has promises of its own in place of 3 and 4.
-
+#![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 // Loom's atomics cannot be lent as bytes, so `tests/loom.rs` compiles only the files that it checks.
 #![cfg(not(loom))]
 

@@ -1,18 +1,6 @@
-//! A read-through mirror of a key-value store that is never staler than asked.
+#![doc = include_str!("../README.md")]
 //!
-//! ```
-//! use leafcache_delta::{Embedded, Lru, Mirror};
-//!
-//! let store = Embedded::new();
-//! let mirror = Mirror::new(store.clone(), Lru::with_budget(64 << 20));
-//! store.put("user:1", "Ada");
-//! assert_eq!(mirror.get("user:1")?.as_deref(), Some(&b"Ada"[..]));
-//! store.delete("user:1");
-//! assert!(!mirror.exists("user:1")?);
-//! # Ok::<(), leafcache_delta::Error>(())
-//! ```
-//!
-//! # How it works
+//! ## How it works
 //!
 //! The source of truth is a [`Primary`]. Its keys hash to [slots](Slot), slots belong to shards,
 //! and a shard is cut by key range into leaves; the smallest primary is one leaf. For each leaf
@@ -34,6 +22,7 @@
 //! Refreshes run on the callers who wait for them, subscribers included. The only thread is one
 //! timer for the process, which starts when a call first has to pause. What may lag is the release
 //! of memory: replaced rows go at the first refresh after their last reader has left.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod clock;
 pub mod conformance;

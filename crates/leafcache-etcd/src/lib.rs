@@ -1,19 +1,8 @@
-//! An etcd prefix as the [`Primary`](leafcache_delta::Primary) of a mirror. Turn on the feature
-//! `etcd`, which needs `protoc` to build.
+#![cfg_attr(not(feature = "etcd"), doc = "Empty without the feature `etcd`.")]
 #![cfg(feature = "etcd")]
+#![doc = include_str!("../README.md")]
 //!
-//! ```no_run
-//! use leafcache_delta::{Lru, Mirror};
-//! use leafcache_etcd::Etcd;
-//!
-//! let etcd = Etcd::prefix(["127.0.0.1:2379"], "users/").connect()?;
-//! let mirror = Mirror::new(etcd.clone(), Lru::with_budget(64 << 20));
-//! etcd.put("1", "Ada")?;
-//! assert_eq!(mirror.get("1")?.as_deref(), Some(&b"Ada"[..]));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-//!
-//! # How it works
+//! ## How it works
 //!
 //! A *connection* keeps one *member* of the cluster in use and a second as its standby, on a thread
 //! of its own. Each prefix on the connection has a *follower*, which opens one *session* after

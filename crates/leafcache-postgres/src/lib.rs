@@ -1,23 +1,8 @@
-//! A PostgreSQL table mirrored in memory. A read reflects every commit before it, or before a window,
-//! whoever made the commit. Turn on the feature `postgres`, which needs a C compiler to build.
+#![cfg_attr(not(feature = "postgres"), doc = "Empty without the feature `postgres`.")]
 #![cfg(feature = "postgres")]
+#![doc = include_str!("../README.md")]
 //!
-//! ```no_run
-//! use leafcache_delta::Lru;
-//! use leafcache_postgres::{Postgres, TableMirror};
-//!
-//! #[derive(serde::Deserialize)]
-//! struct User {
-//!     name: String,
-//! }
-//!
-//! let table = Postgres::table("postgres://app@localhost/shop", "users").connect()?;
-//! let users = TableMirror::<User>::new(&table, Lru::with_budget(64 << 20));
-//! let name = users.get(7)?.map(|user| user.name);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-//!
-//! # How it works
+//! ## How it works
 //!
 //! A *connection* opens one *session* after another, on a thread of its own. A session is a temporary
 //! replication slot, whose stream gives each transaction once its commit is flushed. That is before

@@ -1,27 +1,12 @@
-//! Memory that prefers a NUMA node and stays within a budget of resident bytes.
+#![doc = include_str!("../README.md")]
 //!
-//! Address space is reserved once and stays mapped, so a reader that holds a stale [`Location`]
-//! reads old or zeroed words and never faults. Memory is charged to a [`Budget`] before it is
-//! touched, and refunded only after the system has it back.
+//! ## Parts
 //!
 //! - [`Heap`] hands out pages to bump records into, and takes them back whole.
 //! - [`Share`] is a counted reference to a record, which outlives its page and its heap.
 //! - [`Words`] is one flat array that grows and shrinks in place.
 //! - [`racy`] copies bytes in and out of words that other threads may be writing.
 //! - [`Backoff`] paces a loop that waits for such a thread.
-//!
-//! ```
-//! use pagealloc::{Budget, Heap, PoolId, Priority, racy};
-//!
-//! let heap = Heap::<()>::new(Budget::new(1 << 20), 1 << 20, &[None], 4)?;
-//! let mut page = heap.open(PoolId::FIRST, 5, Priority::Ordinary)?;
-//! let location = page.bump(5).expect("the page was opened for it");
-//! racy::store(heap.pool(PoolId::FIRST).words(location), b"hello");
-//!
-//! assert_eq!(racy::to_vec(heap.pool(PoolId::FIRST).words(location), 5), b"hello");
-//! heap.free(heap.seal(page));
-//! # Ok::<(), pagealloc::Error>(())
-//! ```
 
 mod backoff;
 mod budget;

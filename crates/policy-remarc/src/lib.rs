@@ -1,46 +1,6 @@
-//! An adaptive eviction policy for caches whose queues are FIFOs of pages.
+#![doc = include_str!("../README.md")]
 //!
-//! The cache keeps a six-bit [`Score`] for each entry and lends some words for ghosts. [`Remarc`]
-//! says where a new entry goes, whose oldest page to sweep, and what becomes of each entry on it.
-//! Here a page is one entry, which is the least a cache can be:
-//!
-//! ```
-//! use policy_remarc::{Occupancy, Queue, Remarc, Swept, Tally, Verdict};
-//! use std::collections::{HashMap, VecDeque};
-//! use std::sync::atomic::AtomicU64;
-//!
-//! let (policy, mut tally) = (Remarc::new(), Tally::default());
-//! let ghosts: Vec<_> = (0..Remarc::ghost_words(100)).map(|_| AtomicU64::new(0)).collect();
-//! let mut scores = HashMap::new();
-//! let mut queues: [VecDeque<u64>; Queue::COUNT] = Default::default();
-//!
-//! // Key 0 is popular, and then a scan of twice the capacity goes by.
-//! for key in (1..50).flat_map(|key| [key, 0]).chain(1000..1200u64) {
-//!     let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-//!     if let Some(score) = scores.get_mut(&hash) {
-//!         *score = policy.on_hit(*score);
-//!         continue;
-//!     }
-//!     while scores.len() == 100 {
-//!         let bytes = queues.each_ref().map(VecDeque::len);
-//!         let queue = policy.victim(Occupancy { bytes, entries: scores.len() });
-//!         let hash = queues[queue.index()].pop_front().unwrap();
-//!         let score = scores.remove(&hash).unwrap();
-//!         let entry = Swept { hash, bytes: 1, queue, score, may_keep: true, wanted_elsewhere: false };
-//!         if let Verdict::Keep(queue, score) = policy.verdict(&mut tally, &ghosts, entry) {
-//!             queues[queue.index()].push_back(hash);
-//!             scores.insert(hash, score);
-//!         }
-//!     }
-//!     let (queue, score) = policy.admit(&mut tally, &ghosts, hash, 1);
-//!     queues[queue.index()].push_back(hash);
-//!     scores.insert(hash, score);
-//!     policy.settle(&mut tally);
-//! }
-//! assert!(scores.contains_key(&0));
-//! ```
-//!
-//! # Design
+//! ## Design
 //!
 //! An entry is looked at only when its page is swept, and keeping it costs work. So the policy deals in
 //! *laps*, the trips from a queue's newest page to its oldest. Its clock is admissions: a
