@@ -126,6 +126,10 @@ fn endpoints(config: &Config) -> Result<Vec<Endpoint>, &'static str> {
 fn sift_url(url: &str, tls: &mut TlsOptions) -> Option<String> {
     let authority = url.find("//")? + 2;
     let credentials = url[authority..].split('/').next()?.find('@').unwrap_or(0);
+    // After a password's own `@`, its next piece would be taken for the host, and appear in errors.
+    if url[authority + credentials..].split('?').next()?.matches('@').count() > 1 {
+        return None;
+    }
     let Some(query) = url[authority + credentials..].find('?') else { return Some(url.into()) };
     let (base, query) = url.split_at(authority + credentials + query + 1);
     let mut kept = Vec::new();
@@ -194,6 +198,7 @@ mod tests {
     fn no_error_quotes_a_password() {
         for text in [
             "postgres://app:top@secret@host/shop",
+            "postgres://app:top@secret/1@host/shop",
             "host=one user=app password=top secret=1",
             "host=one user=app password=top secret",
             "host=one user=app password='secret",
