@@ -184,9 +184,9 @@ async fn copy(
     let connect = async {
         let sql = session.connect().await?;
         sql.run("SET enable_seqscan = on").await?;
-        Ok((session.warden_of(&sql).await?, estimate_rows(&sql, &history.shape).await?, sql))
+        Ok((estimate_rows(&sql, &history.shape).await?, sql))
     };
-    let (_warden, estimated_rows, sql) = settings.in_time(connect).await?;
+    let (estimated_rows, sql) = settings.in_time(connect).await?;
     let text = format!("COPY ({}) TO STDOUT (FORMAT binary)", history.shape.select_sql);
     let mut messages = std::pin::pin!(sql.client.copy_out(&text).await.map_err(of_sql)?);
     let mut has_begun = false;

@@ -22,14 +22,11 @@ use crate::table::{History, Table};
 use crate::wire::{Endpoint, Spare, Sql, Walsender};
 use feed::Feed;
 use settler::{Request, Settler};
-use warden::Lifeline;
 
 pub(crate) struct Session {
     pub settings: Arc<Settings>,
     pub endpoint: Endpoint,
     slot: String,
-    /// Only on a Unix socket.
-    lifeline: Option<Lifeline>,
     requests: mpsc::UnboundedSender<Request>,
     /// For reads of rows, which may wait for a table's lock.
     pub lookups: Spare,
@@ -54,16 +51,11 @@ impl Session {
         first_table: &str,
     ) -> Result<Started> {
         let slot = format!("leafcache_{:016x}", leafcache_delta::Epoch::random().0);
-        let lifeline = (!endpoint.is_tcp()).then(Lifeline::random);
         let sign_in = async {
             let sql = Sql::connect(settings, endpoint).await?;
             let server = Server::check(&sql).await?;
             require_publication(&sql, &settings.publication, first_table).await?;
-            let mut walsender = Walsender::connect(settings, endpoint, &slot).await?;
-            if let Some(lifeline) = lifeline {
-                walsender.run(&lifeline.hold_sql()).await?;
-            }
-            Ok((sql, server, walsender))
+            Ok((sql, server, Walsender::connect(settings, endpoint, &slot).await?))
         };
         let (sql, server, mut walsender) = settings.in_time(sign_in).await?;
         tokio::select! {
@@ -75,7 +67,6 @@ impl Session {
             settings: settings.clone(),
             endpoint: endpoint.clone(),
             slot,
-            lifeline,
             requests: sender,
             lookups: Spare::default(),
             transactions: Spare::default(),
@@ -106,8 +97,16 @@ impl Session {
         }
     }
 
-    /// Another connection to the server that has the slot.
+    /// Another connection to the server that has the slot. The server ends it if this client freezes.
     pub(crate) async fn connect(&self) -> Result<Sql> {
+        let mut sql = self.connect_unguarded().await?;
+        if !self.endpoint.is_tcp() {
+            sql.warden = Some(Box::new(self.warden_of(&sql).await?));
+        }
+        Ok(sql)
+    }
+
+    async fn connect_unguarded(&self) -> Result<Sql> {
         let sql = Sql::connect(&self.settings, &self.endpoint).await?;
         self.check_slot(&sql).await?;
         Ok(sql)

@@ -1,9 +1,9 @@
-//! Ending the `COPY` of a frozen client on a Unix socket.
+//! Ending the statements of a frozen client on a Unix socket.
 //!
-//! A backend that waits to write keeps its snapshot and its lock, and heeds none of the server's
+//! A backend that waits to write keeps its snapshot and its locks, and heeds none of the server's
 //! time-outs. Over TCP, `tcp_user_timeout` ends that wait. A Unix socket has no such limit. So there
-//! the walsender holds an advisory lock, which goes when the walsender times out, and a second backend
-//! waits for that lock and then ends the first.
+//! each connection that reads rows has a *warden*: a second backend, which ends the first once the
+//! walsender has timed out and the slot has gone.
 
 use super::Session;
 use crate::error::Result;
@@ -15,34 +15,28 @@ const IDENTITY: &str = "
         pid, extract(epoch FROM backend_start))
     FROM pg_stat_activity WHERE pid = pg_backend_pid()";
 
-/// The advisory lock of one session.
-#[derive(Clone, Copy)]
-pub(super) struct Lifeline(i64);
-
-impl Lifeline {
-    pub(super) fn random() -> Self {
-        Self(fastrand::i64(0..))
-    }
-
-    /// For the walsender to run.
-    pub(super) fn hold_sql(self) -> String {
-        format!("SELECT pg_advisory_lock({})", self.0)
-    }
-}
+/// The warden commits this often, as one long wait would keep a snapshot and hold back vacuum.
+const PAUSE_MILLISECONDS: u32 = 100;
 
 impl Session {
-    /// Has the server end `ward` if the slot is lost while the result is kept.
-    pub(crate) async fn warden_of(&self, ward: &Sql) -> Result<Option<Sql>> {
-        let Some(Lifeline(lock)) = self.lifeline else { return Ok(None) };
-        let (warden, identity) = (self.connect().await?, ward.row(IDENTITY).await?);
-        let (identity, interval) = (column::<&str>(&identity, 0)?, self.settings.heartbeat());
-        // A backend that waits for a lock would not otherwise notice that its client has gone.
+    /// A connection that has the server end `ward` if the slot is lost.
+    pub(super) async fn warden_of(&self, ward: &Sql) -> Result<Sql> {
+        let (warden, identity) = (self.connect_unguarded().await?, ward.row(IDENTITY).await?);
+        let (identity, slot) = (column::<&str>(&identity, 0)?, &self.slot);
+        // The setting ends the loop with its connection. The empty block fails if the role may not
+        // use PL/pgSQL, which the loop would do unseen.
+        let prepare =
+            format!("SET client_connection_check_interval = {PAUSE_MILLISECONDS}; DO 'BEGIN END'");
+        warden.run(&prepare).await?;
         warden.start(&format!(
-            "SET client_connection_check_interval = {}; SET lock_timeout = 0;
-            SELECT pg_advisory_xact_lock_shared({lock});
-            SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {identity}",
-            interval.as_millis()
+            "DO $$ BEGIN
+                WHILE EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '{slot}') LOOP
+                    PERFORM pg_sleep({PAUSE_MILLISECONDS} / 1000.0);
+                    COMMIT;
+                END LOOP;
+                PERFORM pg_terminate_backend(pid) FROM pg_stat_activity WHERE {identity};
+            END $$"
         ));
-        Ok(Some(warden))
+        Ok(warden)
     }
 }

@@ -23,6 +23,8 @@ const IDLE_HEARTBEATS: u32 = 30;
 /// A connection whose socket closes when this is dropped, even in the middle of an answer.
 pub(crate) struct Sql {
     pub client: Client,
+    /// A connection that watches over this one, and closes with it.
+    pub warden: Option<Box<Sql>>,
     statements: Mutex<HashMap<String, Statement>>,
     failure: watch::Receiver<Option<Error>>,
     driver: AbortHandle,
@@ -37,8 +39,8 @@ impl Sql {
         let driver = tokio::spawn(async move {
             failed.send_replace(connection.await.err().map(of_sql));
         });
-        let sql =
-            Self { client, statements: Mutex::default(), failure, driver: driver.abort_handle() };
+        let driver = driver.abort_handle();
+        let sql = Self { client, warden: None, statements: Mutex::default(), failure, driver };
         let lock_timeout = settings.lock_timeout().as_millis();
         // The planner would read all of a catalog or a table that was small when it made the plan.
         sql.run(&format!(

@@ -81,7 +81,7 @@ impl Walsender {
     }
 
     /// Runs SQL or a command of replication, before the stream has started.
-    pub(crate) async fn run(&mut self, statements: &str) -> Result<()> {
+    async fn run(&mut self, statements: &str) -> Result<()> {
         Ok(self.command(statements).await?)
     }
 

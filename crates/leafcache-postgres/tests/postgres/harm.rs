@@ -3,12 +3,14 @@
 use std::thread;
 
 use furrballs_postgres_server::{Server, freeze, while_frozen};
-use leafcache_delta::{LeafId, Lru, Primary, Pull};
-use leafcache_postgres::{Error, Postgres, Row, TableMirror};
+use leafcache_delta::{LeafId, Lookup, Lru, Primary, Pull};
+use leafcache_postgres::{EncodedKey, Error, Postgres, Row, TableMirror};
 
 use crate::support::*;
 
 const NO_SLOT: &str = "SELECT count(*) = 0 FROM pg_replication_slots";
+const NO_LOCK: &str =
+    "SELECT count(*) = 0 FROM pg_locks WHERE relation = 't'::regclass AND mode = 'AccessShareLock'";
 
 #[test]
 #[ignore = "needs PostgreSQL"]
@@ -126,9 +128,7 @@ fn freeze_during_a_load(url: fn(&Server, &str) -> String) {
         "SELECT count(*) = 0 FROM pg_stat_activity WHERE usename = 'app' AND state <> 'idle'",
     );
     server.wait_until(NO_SLOT);
-    server.wait_until(
-        "SELECT count(*) = 0 FROM pg_locks WHERE relation = 't'::regclass AND mode = 'AccessShareLock'",
-    );
+    server.wait_until(NO_LOCK);
 }
 
 #[test]
@@ -142,6 +142,54 @@ fn a_client_that_freezes_during_a_load_loses_its_lock_and_its_snapshot() {
 #[ignore = "needs PostgreSQL"]
 fn so_does_one_on_a_unix_socket() {
     freeze_during_a_load(Server::unix_url);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn so_does_one_that_freezes_during_a_large_look_up() {
+    if let Some(url) = Child::url() {
+        let table = patiently(|| Postgres::table(&url, "t").timeout(SHORT).connect());
+        let lookup = |id| Lookup::new(LeafId::default(), EncodedKey::of(id).as_ref().to_vec());
+        loop {
+            let _ = pollster::block_on(table.read((0..5000).map(lookup).collect()));
+        }
+    }
+    let server = server_with_many_rows();
+    let child = Child::with_url(&server.unix_url("app"));
+    let stuck =
+        "FROM pg_stat_activity WHERE query LIKE '%unnest($1%' AND wait_event = 'ClientWrite'";
+    let mut is_stuck = false;
+    eventually(|| {
+        while_frozen(&child.0, || {
+            thread::sleep(SHORT / 20);
+            is_stuck = server.value(&format!("SELECT count(*) > 0 {stuck}"));
+            if is_stuck {
+                server.wait_until(NO_LOCK);
+            }
+        });
+        is_stuck
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_warden_holds_back_no_vacuum_and_goes_with_its_connection() {
+    let server = server(SIMPLE);
+    // The connection for look-ups stays open for as long as it is used.
+    let table = patiently(|| Postgres::table(server.unix_url("app"), "t").timeout(SHORT).connect());
+    let rows = forgetful::<Row>(&table);
+    let wardens = "FROM pg_stat_activity WHERE query LIKE 'DO $$%' AND state = 'active'";
+    let after_a_read = |condition: &str| {
+        eventually(|| {
+            patiently(|| rows.get(1));
+            server.value(&format!("SELECT {condition} {wardens}"))
+        });
+    };
+    after_a_read("count(*) = 1");
+    let xid: String = server.value("SELECT pg_current_xact_id()::xid::text");
+    after_a_read(&format!("count(*) FILTER (WHERE age(backend_xmin) < age('{xid}'::xid)) = 1"));
+    server.wait_until(&format!("SELECT count(*) = 0 {wardens}"));
+    assert_eq!(patiently(|| rows.get(2)).unwrap().get::<&str>("v").unwrap(), "two");
 }
 
 #[test]
