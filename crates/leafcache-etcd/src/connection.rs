@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use leafcache_feed::Backoff;
+use leafcache_feed::{Backoff, Retry};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
 use crate::builder::Settings;
-use crate::error::Failure;
+use crate::failure::Failure;
 use crate::latch::Latch;
 use crate::member::{Member, within};
 
@@ -64,24 +64,8 @@ struct Candidate<'a> {
 }
 
 /// The pauses between attempts that cost etcd little.
-pub(crate) struct Retry {
-    backoff: Backoff,
-    began: Instant,
-}
-
-impl Retry {
-    pub(crate) fn new() -> Self {
-        Self { backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), began: Instant::now() }
-    }
-
-    /// The pause is short again once an attempt has lasted.
-    pub(crate) async fn pause(&mut self) {
-        if self.began.elapsed() > LONGEST_PAUSE {
-            self.backoff.reset();
-        }
-        sleep(self.backoff.pause()).await;
-        self.began = Instant::now();
-    }
+pub(crate) fn retry() -> Retry {
+    Retry::new(Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), LONGEST_PAUSE)
 }
 
 impl Connection {
@@ -101,7 +85,7 @@ impl Connection {
         endpoints.dedup();
         // This spreads processes over the members.
         fastrand::shuffle(&mut endpoints);
-        let (mut known, mut retry) = (Vec::new(), Retry::new());
+        let (mut known, mut retry) = (Vec::new(), retry());
         loop {
             let member = self.choose(&endpoints, &known).await;
             *self.standby.lock() = known.into_iter().find(|it| {

@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 use crate::Error;
 use crate::builder::Settings;
-use crate::connection::{ActiveMember, Connection, Retry, State};
-use crate::error::Failure;
+use crate::connection::{ActiveMember, Connection, State, retry};
+use crate::failure::Failure;
 use crate::history::History;
 use crate::own_writes::OwnWrites;
 use crate::prefix::Source;
@@ -57,8 +57,7 @@ impl Follower {
 
     /// Opens one session after another, for ever.
     pub(crate) async fn maintain(self: Arc<Self>) {
-        let (mut epoch, mut delivery, mut retry) =
-            (self.first_epoch, Delivery::Whole, Retry::new());
+        let (mut epoch, mut delivery, mut retry) = (self.first_epoch, Delivery::Whole, retry());
         loop {
             let active = self.active_member().await;
             let start = self.history().map_or(Start::New(epoch), Start::Resume);

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::Revision;
 use crate::digests::Digests;
-use crate::error::Failure;
+use crate::failure::Failure;
 use crate::member::{ClusterState, Lineage, Origin};
 
 pub(crate) struct History {

@@ -28,6 +28,7 @@ mod builder;
 mod connection;
 mod digests;
 mod error;
+mod failure;
 mod follower;
 mod handle;
 mod history;

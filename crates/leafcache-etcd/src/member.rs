@@ -8,7 +8,7 @@ use leafcache_delta::{Bytes, Row};
 use tokio::time::Instant;
 
 use crate::builder::Settings;
-use crate::error::{Failure, needs_sign_in};
+use crate::failure::{Failure, needs_sign_in};
 use crate::prefix::{Prefix, Source, row_of};
 use crate::sentinel::Sentinel;
 use crate::{Error, Revision, release};

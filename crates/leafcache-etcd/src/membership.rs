@@ -11,8 +11,8 @@ use leafcache_delta::{Lru, Mirror};
 use leafcache_feed::Task;
 use tokio::time::sleep;
 
-use crate::connection::Retry;
-use crate::error::Failure;
+use crate::connection::retry;
+use crate::failure::Failure;
 use crate::follower::Follower;
 use crate::member::within;
 use crate::session::Session;
@@ -93,7 +93,7 @@ impl Etcd {
         };
         let (listed, first_list) = tokio::sync::oneshot::channel();
         let following = self.spawn(async move {
-            let (mut listed, mut retry) = (Some(listed), Retry::new());
+            let (mut listed, mut retry) = (Some(listed), retry());
             let mut report = |names| {
                 report(names);
                 listed.take().map(|listed| listed.send(()));

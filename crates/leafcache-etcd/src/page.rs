@@ -2,7 +2,7 @@
 
 use leafcache_delta::{Bytes, Change};
 
-use crate::error::{Failure, is_oversized};
+use crate::failure::{Failure, is_oversized};
 use crate::member::{Member, at};
 use crate::prefix::{Prefix, end_of};
 use crate::{MESSAGE_BYTES, Revision};

@@ -2,7 +2,7 @@
 
 use crate::Revision;
 use crate::builder::Settings;
-use crate::error::Failure;
+use crate::failure::Failure;
 use crate::history::History;
 use crate::member::{ClusterState, Member, within};
 use crate::page::Page;

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use leafcache_delta::{Delta, Fault, Gate, LeafId, Lookup, Primary, Pull, Reply, Routes};
 use leafcache_feed::Reader;
 
-use crate::error::Failure;
+use crate::failure::Failure;
 use crate::follower::Follower;
 use crate::history::History;
 use crate::session::Session;

@@ -8,7 +8,7 @@ use etcd_client::{Client, WatchOptions, WatchResponse, WatchStream};
 use tokio::sync::Mutex;
 
 use crate::Error;
-use crate::error::Failure;
+use crate::failure::Failure;
 
 /// Both the start and the end of the range.
 const KEY: &[u8] = b"-";

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::Revision;
 use crate::builder::Settings;
-use crate::error::Failure;
+use crate::failure::Failure;
 use crate::history::{Agreement, History};
 use crate::latch::Latch;
 use crate::member::{Member, within};

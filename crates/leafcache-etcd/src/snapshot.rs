@@ -4,7 +4,7 @@ use leafcache_delta::{Delta, Pull};
 use leafcache_feed::Reader;
 
 use crate::Revision;
-use crate::error::Failure;
+use crate::failure::Failure;
 use crate::page::Page;
 use crate::session::Session;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 use tokio::time::timeout;
 
-use crate::error::Failure;
+use crate::failure::Failure;
 use crate::follower::Follower;
 use crate::member::Origin;
 use crate::session::Session;

@@ -4,6 +4,6 @@ mod backoff;
 mod log;
 mod worker;
 
-pub use backoff::Backoff;
+pub use backoff::{Backoff, Retry};
 pub use log::{ChangeLog, Reader};
 pub use worker::{Task, Worker, WorkerError};

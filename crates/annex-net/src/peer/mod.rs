@@ -10,12 +10,11 @@ mod pool;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use leafcache_feed::Backoff;
+use leafcache_feed::{Backoff, Retry};
 use parking_lot::Mutex;
-use tokio::time::sleep;
 
 use self::follow::{OfferReceiver, OfferSender};
 use self::pool::Pool;
@@ -60,7 +59,7 @@ impl Peer {
     }
 
     async fn keep_supplying(&self, state: &State) -> Infallible {
-        let (address, mut retry) = (self.address.as_str(), Retry::new());
+        let (address, mut retry) = (self.address.as_str(), retry());
         loop {
             let pool = Arc::new(Pool::new());
             let error = pool.supply(state, address, || *self.pool.lock() = Ok(pool.clone())).await;
@@ -76,7 +75,7 @@ impl Peer {
     }
 
     async fn keep_following(&self, state: &State, mut offers: OfferReceiver) -> Infallible {
-        let mut retry = Retry::new();
+        let mut retry = retry();
         loop {
             let Err(error) = follow::follow(self, state, &mut offers).await;
             tracing::debug!(address = self.address.as_str(), %error, "lost this peer's announcements");
@@ -89,22 +88,6 @@ impl Peer {
     }
 }
 
-/// Pauses that grow until an attempt has lasted.
-struct Retry {
-    backoff: Backoff,
-    began: Instant,
-}
-
-impl Retry {
-    fn new() -> Self {
-        Self { backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), began: Instant::now() }
-    }
-
-    async fn pause(&mut self) {
-        if self.began.elapsed() > 4 * LONGEST_PAUSE {
-            self.backoff.reset();
-        }
-        sleep(self.backoff.pause()).await;
-        self.began = Instant::now();
-    }
+fn retry() -> Retry {
+    Retry::new(Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), 4 * LONGEST_PAUSE)
 }

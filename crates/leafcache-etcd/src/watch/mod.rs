@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 use tonic::Code;
 
-use crate::error::{Failure, is_oversized};
+use crate::failure::{Failure, is_oversized};
 use crate::member::Member;
 use crate::prefix::Prefix;
 use crate::session::Session;
