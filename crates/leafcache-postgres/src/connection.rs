@@ -53,7 +53,8 @@ impl Connection {
                     let began = tokio::time::Instant::now();
                     let failure = started.run().await;
                     if began.elapsed() > self.settings.heartbeat() {
-                        (backoff, last_failure) = (self.backoff(), None);
+                        backoff.reset();
+                        last_failure = None;
                     }
                     failure
                 }

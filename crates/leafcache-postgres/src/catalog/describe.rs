@@ -5,26 +5,13 @@ use std::collections::BTreeSet;
 
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Row;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Kind, Oid, Type};
 
 use super::{Fingerprint, Name, Shape, Watched, publication};
 use crate::builder::Settings;
 use crate::error::{Error, Result, of_sql};
 use crate::row::{Column, KeyKind, Layouts};
-use crate::stream::Xid;
 use crate::wire::{Sql, column};
-
-const RESOLVE: &str = "
-    SELECT nspname::pg_catalog.text, relname::pg_catalog.text,
-        pg_catalog.format('%I.%I', nspname, relname)
-    FROM pg_catalog.pg_class c
-        JOIN pg_catalog.pg_namespace n ON n.oid OPERATOR(pg_catalog.=) relnamespace
-    WHERE c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass($1)";
-
-const GRANT_USAGE: &str = "
-    SELECT format('GRANT USAGE ON SCHEMA %I TO %I;', parts[cardinality(parts) - 1], current_user)
-    FROM parse_ident($1) parts";
 
 /// The table, what inherits from it, and the partitioned tables above it.
 const FAMILY: &str = "
@@ -75,16 +62,6 @@ const TYPES: &str = "
     SELECT oid, format_type(oid, NULL), typsend::oid <> 0, typtype = 'e', typrelid
     FROM used JOIN pg_type USING (oid)";
 
-/// A transaction holds a lock on its own id, and on those of its subtransactions, which are younger.
-const OPEN_WRITERS: &str = "
-    WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
-    SELECT DISTINCT ON (virtualtransaction) own.transactionid::text::oid
-    FROM locks own JOIN locks written USING (virtualtransaction)
-    WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock'
-        AND written.relation = ANY($1) AND written.mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
-        AND written.database = (SELECT oid FROM pg_database WHERE datname = current_database())
-    ORDER BY virtualtransaction, age(own.transactionid) DESC";
-
 /// A row of [`FAMILY`].
 pub(super) struct Relation {
     pub oid: Oid,
@@ -93,29 +70,6 @@ pub(super) struct Relation {
     pub name: String,
     /// Zero for the table, more for what inherits from it, and less for its ancestors.
     pub depth: i32,
-}
-
-/// Finds the table that `text` would name in one of the role's own queries.
-pub(crate) async fn resolve(sql: &Sql, text: &str) -> Result<Name> {
-    let missing = || Error::Settings(format!("there is no table {text:?}"));
-    if text.contains('\0') {
-        return Err(missing());
-    }
-    sql.run("SET search_path TO DEFAULT").await?;
-    let rows = sql.query(RESOLVE, &[(&text, Type::TEXT)]).await;
-    sql.run("SET search_path = ''").await?;
-    let row = match rows {
-        Err(Error::Refused(why)) if why.contains(SqlState::INSUFFICIENT_PRIVILEGE.code()) => {
-            let grant =
-                sql.query(GRANT_USAGE, &[(&text, Type::TEXT)]).await?.pop().ok_or_else(missing)?;
-            return Err(Error::setup(why, column::<String>(&grant, 0)?));
-        }
-        Err(Error::Refused(why)) => {
-            return Err(Error::Settings(format!("the table {text:?}: {why}")));
-        }
-        rows => rows?.pop().ok_or_else(missing)?,
-    };
-    Ok(Name { schema: column(&row, 0)?, table: column(&row, 1)?, sql: column(&row, 2)? })
 }
 
 /// Describes a table. Call this within a transaction that has one snapshot.
@@ -159,13 +113,6 @@ pub(crate) async fn describe(
         format!("{select_sql} WHERE ({key}) IN (SELECT * FROM unnest({arrays})) -- {id:?}");
     let relations = watched.relations.iter().copied().collect();
     Ok(Shape { layout, relations, watched, fingerprint, fingerprint_sql, select_sql, lookup_sql })
-}
-
-/// The transactions that have written to a table and have yet to end.
-pub(crate) async fn open_writers(sql: &Sql, shape: &Shape) -> Result<Vec<Xid>> {
-    let relations = Vec::from_iter(&shape.relations);
-    let rows = sql.query(OPEN_WRITERS, &[(&relations, Type::OID_ARRAY)]).await?;
-    rows.iter().map(|row| column(row, 0).map(Xid)).collect()
 }
 
 fn check_relation(row: &Row, settings: &Settings, table: &Name) -> Result<Relation> {

@@ -2,30 +2,26 @@
 
 mod describe;
 mod fingerprint;
+mod name;
 mod publication;
 mod server;
+mod writers;
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
 use tokio_postgres::types::Oid;
 
-pub(crate) use describe::{describe, open_writers, resolve};
+pub(crate) use describe::describe;
 pub(crate) use fingerprint::{Fingerprint, Watched};
+pub(crate) use name::{Name, resolve};
 pub(crate) use publication::require_publication;
 pub(crate) use server::{Server, refuse_wildcard_standby};
+pub(crate) use writers::open_writers;
 
 use crate::error::Result;
 use crate::row::Layout;
 use crate::wire::Sql;
-
-/// A table's name, once the search path has been applied.
-pub(crate) struct Name {
-    schema: String,
-    table: String,
-    /// Both, quoted for SQL.
-    pub sql: String,
-}
 
 /// A table as it was described. This holds for as long as its fingerprint does.
 pub(crate) struct Shape {

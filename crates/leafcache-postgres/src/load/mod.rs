@@ -4,40 +4,30 @@
 //! between the two. The snapshot of the `COPY` lies between them. So a row that the log does not
 //! mention is the same in all three, and the result is the table as of the second.
 
+mod copy;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use futures_util::{FutureExt, TryStreamExt};
-use leafcache_delta::{Change, Cursor, Delta, Epoch, Pull, Row, Timestamp};
+use futures_util::FutureExt;
+use leafcache_delta::{Delta, Epoch, Pull};
 use leafcache_feed::Reader;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{JoinSet, unconstrained};
-use tokio::time::{sleep, timeout};
-use tokio_postgres::types::Type;
+use tokio::time::sleep;
 
-use crate::catalog::Shape;
-use crate::error::{Error, Result, of_sql};
-use crate::row::{Cell, Layout, take_field};
+use crate::error::{Error, Result};
 use crate::session::Session;
-use crate::table::{History, Table};
-use crate::wire::{Sql, column};
+use crate::table::Table;
+use copy::{Page, copy};
 
-const PAGE_ROWS: usize = 1024;
-const PAGE_BYTES: usize = 64 << 10;
 /// Pages that are read ahead of the mirror.
 const PAGES_AHEAD: usize = 2;
-/// The signature, the flags, and the length of an extension that no server sends.
-const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 /// A load waits this often, and this long, for early writers, since the end of each would undo it.
 const EARLY_WRITER_WAITS: (usize, Duration) = (20, Duration::from_millis(5));
 /// A mirror whose load has been undone this often in a row is told so.
 const MOST_RESTARTS: u32 = 5;
-
-/// The planner's count is as old as the last `ANALYZE`, and that of the statistics is lost in a crash.
-const ESTIMATE: &str = "
-    SELECT coalesce(sum(greatest(reltuples::int8, pg_stat_get_live_tuples(oid))), 0)::int8
-    FROM pg_class WHERE oid = ANY($1) AND relkind = 'r'";
 
 /// The load of one mirror.
 #[derive(Default)]
@@ -55,24 +45,6 @@ struct Load {
     /// The page that was last asked for, or the failure that came in its place.
     current: Option<Result<Arc<Page>>>,
     _copying: JoinSet<()>,
-}
-
-struct Page {
-    history: Arc<History>,
-    /// The log's head before the `COPY`.
-    began: Cursor,
-    estimated_rows: usize,
-    number: u64,
-    is_last: bool,
-    /// Each row's key, and then its value.
-    bytes: Bytes,
-    rows: Vec<RowPlace>,
-}
-
-struct RowPlace {
-    key_end: usize,
-    value_end: usize,
-    version: Timestamp,
 }
 
 /// A page, which becomes a delta on the mirror's thread while the next is being read.
@@ -174,73 +146,6 @@ async fn load(
     }
 }
 
-async fn copy(
-    session: &Session,
-    history: &Arc<History>,
-    began: Cursor,
-    pages: &mpsc::Sender<Result<Page>>,
-) -> Result<()> {
-    let (settings, layout) = (&session.settings, &history.shape.layout);
-    let connect = async {
-        let sql = session.connect().await?;
-        sql.run("SET enable_seqscan = on").await?;
-        Ok((estimate_rows(&sql, &history.shape).await?, sql))
-    };
-    let (estimated_rows, sql) = settings.in_time(connect).await?;
-    let text = format!("COPY ({}) TO STDOUT (FORMAT binary)", history.shape.select_sql);
-    let mut messages = std::pin::pin!(sql.client.copy_out(&text).await.map_err(of_sql)?);
-    let mut has_begun = false;
-    for number in 0.. {
-        let (mut bytes, mut rows) = (Vec::with_capacity(PAGE_BYTES + PAGE_BYTES / 8), Vec::new());
-        let fill = async {
-            while rows.len() < PAGE_ROWS && bytes.len() < PAGE_BYTES {
-                let Some(message) = messages.try_next().await.map_err(of_sql)? else {
-                    return Ok(true);
-                };
-                let is_first = !std::mem::replace(&mut has_begun, true);
-                let tuple =
-                    if is_first { message.strip_prefix(COPY_HEADER) } else { Some(&message[..]) };
-                let added = tuple.and_then(|tuple| add_row(layout, tuple, &mut bytes, &mut rows));
-                added.ok_or_else(|| Error::malformed("row in COPY"))?;
-            }
-            Ok(false)
-        };
-        let is_last = settings.in_time(fill).await?;
-        let (history, bytes) = (history.clone(), bytes.into());
-        let page = Page { history, began, estimated_rows, number, is_last, bytes, rows };
-        // A load that nobody takes must not keep its lock and its snapshot.
-        if !matches!(timeout(settings.timeout, pages.send(Ok(page))).await, Ok(Ok(()))) || is_last {
-            break;
-        }
-    }
-    Ok(())
-}
-
-async fn estimate_rows(sql: &Sql, shape: &Shape) -> Result<usize> {
-    let relations = Vec::from_iter(&shape.relations);
-    let rows = sql.query(ESTIMATE, &[(&relations, Type::OID_ARRAY)]).await?;
-    let estimate: i64 = rows.first().map_or(Ok(0), |row| column(row, 0))?;
-    Ok(estimate.try_into().unwrap_or(0))
-}
-
-fn add_row(
-    layout: &Layout,
-    mut tuple: &[u8],
-    bytes: &mut Vec<u8>,
-    rows: &mut Vec<RowPlace>,
-) -> Option<()> {
-    // The trailer counts -1 columns.
-    let Ok(count) = usize::try_from(tuple.try_get_i16().ok()?) else { return Some(()) };
-    let mut cells = smallvec::SmallVec::<[Cell; 32]>::new();
-    for _ in 0..count {
-        cells.push(take_field(&mut tuple)?);
-    }
-    bytes.extend_from_slice(layout.key(|index| *cells.get(index)?)?.as_ref());
-    let (key_end, version) = (bytes.len(), layout.write_value(&cells, bytes));
-    rows.push(RowPlace { key_end, value_end: bytes.len(), version });
-    Some(())
-}
-
 /// The load and the page that `pull` asks for.
 fn resumed_page(pull: &Pull) -> Option<(Epoch, u64)> {
     let mut token = pull.resume.as_deref()?;
@@ -254,13 +159,8 @@ impl Loaded {
     }
 
     pub(crate) fn into_delta(self) -> Delta {
-        let Page { bytes, rows, began, estimated_rows, number, .. } = &*self.page;
-        let mut start = 0;
-        let changes = rows.iter().map(|&RowPlace { key_end, value_end, version }| {
-            let key = bytes.slice(std::mem::replace(&mut start, value_end)..key_end);
-            Change::new(key, Some(Row::new(bytes.slice(key_end..value_end), version)))
-        });
-        let mut delta = Delta::new(*began, changes.collect());
+        let Page { began, estimated_rows, number, .. } = &*self.page;
+        let mut delta = Delta::new(*began, self.page.changes());
         (delta.snapshot, delta.estimated_rows) = (*number == 0, *estimated_rows);
         match self.ending {
             Ending::Resume(token) => delta.resume = Some(token),
