@@ -7,7 +7,6 @@ mod builder;
 mod bytes;
 mod cache;
 mod core;
-
 mod error;
 #[cfg(feature = "metrics")]
 mod metrics;
@@ -19,14 +18,11 @@ pub mod postgres;
 mod primitive;
 mod stats;
 mod typed;
-
 mod value;
 
 #[cfg(feature = "peers")]
 pub use annex_net::{self as peers, Peers};
 pub use builder::Builder;
-#[cfg(feature = "mirror")]
-use bytes::Namespace;
 pub use bytes::Placement;
 pub use cache::{Cache, Iter};
 pub use equivalent::Equivalent;
@@ -45,7 +41,6 @@ pub use topology::{NodeId, Topology};
 #[cfg(feature = "serde")]
 pub use typed::Serde;
 pub use typed::{AsKey, Codec, CodecError, Plain, TypedBuilder, TypedCache};
-
 pub use value::Value;
 
 pub use self::core::clock::ManualClock;

@@ -1,21 +1,23 @@
-//! The public face: reading, writing and asking.
+//! The front for bytes: making a cache, and reading and writing its keys.
 
+mod internal;
 mod iter;
 mod loading;
 #[cfg(test)]
 mod tests;
 mod updating;
+mod upkeep;
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
-use topology::{NodeId, Topology};
+use topology::NodeId;
 
 pub use self::iter::Iter;
 use crate::bytes::{ByteKey, ByteStore, Key, Namespace, Node, Reader};
 use crate::core::expiry::Ttl;
-use crate::{Builder, Error, NodeStats, Stats, Value};
+use crate::{Builder, Error, Value};
 
 /// A concurrent cache of byte keys and values. Clones share one cache.
 #[derive(Clone)]
@@ -144,177 +146,6 @@ impl Cache {
     #[inline]
     pub fn remove(&self, key: impl AsRef<[u8]>) -> bool {
         self.remove_in(Namespace::USER, key.as_ref())
-    }
-
-    /// The number of entries, including expired ones that have not been dropped yet.
-    pub fn len(&self) -> usize {
-        self.store.len()
-    }
-
-    /// Whether [`len`](Self::len) is zero.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// The bound on resident memory, in bytes.
-    pub fn capacity(&self) -> usize {
-        self.store.capacity()
-    }
-
-    /// Changes the capacity while the cache is in use. Shrinking evicts what no longer fits, and has
-    /// returned the memory to the system when it returns.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Capacity`] above the builder's [`max_capacity`](Builder::max_capacity), or below what
-    /// the cache's fixed structures need. [`Error::Memory`] if closures or the listener hold values that
-    /// take over half of the new capacity. The cache is then unchanged.
-    pub fn resize(&self, capacity: usize) -> Result<(), Error> {
-        self.store.resize(capacity)
-    }
-
-    /// Does a bounded slice of pending work, and says whether more may remain: dropping expired
-    /// entries, compacting, and returning free memory to the system. Once it says no, no expired entry
-    /// is left.
-    ///
-    /// Writes do this as they go. Call it from a timer only if a service can fall idle and its
-    /// memory or its removal listener should not wait.
-    pub fn maintain(&self) -> bool {
-        self.store.maintain()
-    }
-
-    /// Counts for the whole cache.
-    pub fn stats(&self) -> Stats {
-        self.store.stats()
-    }
-
-    /// Counts for each node that holds data.
-    pub fn node_stats(&self) -> Vec<NodeStats> {
-        self.store.node_stats()
-    }
-
-    /// The machine as the cache sees it.
-    pub fn topology(&self) -> &Topology {
-        self.store.topology()
-    }
-
-    /// Checks the cache's accounts against its contents, for tests. No other call may be in progress.
-    ///
-    /// # Panics
-    ///
-    /// If anything disagrees.
-    #[cfg(feature = "audit")]
-    #[doc(hidden)]
-    pub fn audit(&self) {
-        self.store.audit();
-    }
-
-    /// The bytes of pages that the calling thread has walked so far, in any cache.
-    #[cfg(feature = "audit")]
-    #[doc(hidden)]
-    pub fn work_done() -> usize {
-        ByteStore::work_done()
-    }
-}
-
-/// The calls behind those of `TypedCache` and the mirror. A mirror has its own namespace.
-impl Cache {
-    /// As [`get_with`](Self::get_with). If `likely_len` is a constant up to eight, a value of that length
-    /// stays in a register.
-    #[inline(always)]
-    pub(crate) fn get_decoded<R>(
-        &self,
-        key: &[u8],
-        likely_len: usize,
-        decode: impl Fn(&[u8]) -> R,
-    ) -> Option<R> {
-        let ByteKey { reader, key, .. } = self.bind(key);
-        if likely_len <= size_of::<u64>()
-            && let Some(word) = reader.get_word(key, likely_len)
-        {
-            return Some(decode(&word[..likely_len]));
-        }
-        reader.get_with(key, decode)
-    }
-
-    /// As [`insert`](Self::insert), compiled into a caller that may know the lengths.
-    #[inline(always)]
-    pub(crate) fn insert_inline(
-        &self,
-        key: &[u8],
-        value: &[u8],
-        ttl: Option<&Ttl>,
-    ) -> Result<(), Error> {
-        self.reader().writer().insert_inline(self.key(key), value, ttl)
-    }
-
-    #[inline(always)]
-    pub(crate) fn get_with_in<R>(
-        &self,
-        namespace: Namespace,
-        key: &[u8],
-        read: impl FnOnce(&[u8]) -> R,
-    ) -> Option<R> {
-        self.store.get_with(self.home.as_deref(), self.store.key(key, namespace), read)
-    }
-
-    #[inline(always)]
-    pub(crate) fn get_many_in<K: AsRef<[u8]>>(
-        &self,
-        namespace: Namespace,
-        keys: &[K],
-        read: impl FnMut(usize, &[u8]),
-    ) {
-        self.reader().get_many(namespace, keys, read);
-    }
-
-    #[inline(always)]
-    pub(crate) fn insert_in(
-        &self,
-        namespace: Namespace,
-        key: &[u8],
-        value: &[u8],
-        ttl: Option<&Ttl>,
-    ) -> Result<(), Error> {
-        self.reader().writer().insert(key, namespace, value, ttl)
-    }
-
-    #[inline(always)]
-    pub(crate) fn remove_in(&self, namespace: Namespace, key: &[u8]) -> bool {
-        self.reader().writer().remove(key, namespace)
-    }
-
-    /// A value to keep. This is not an access.
-    #[cfg(feature = "mirror")]
-    pub(crate) fn peek_in(&self, namespace: Namespace, key: &[u8]) -> Option<Value> {
-        Some(self.reader().find(&self.store.key(key, namespace), false).ok()??.0)
-    }
-
-    /// Starts to load what reads of the first few keys will need.
-    #[cfg(feature = "mirror")]
-    pub(crate) fn prefetch_in(&self, namespace: Namespace, keys: &[&[u8]]) {
-        self.reader().prefetch(namespace, keys);
-    }
-
-    /// Starts to load the entry of a mirror's key, whatever its leaf. Returns the stem's hash, unless
-    /// no entry has that stem.
-    #[cfg(feature = "mirror")]
-    #[inline(always)]
-    pub(crate) fn prefetch_mirrored(&self, mirror: [u8; 2], key: &[u8]) -> Option<u64> {
-        self.reader().prefetch_stem(mirror, key)
-    }
-
-    /// As [`get_with`](Self::get_with), for a mirror's key whose stem has been hashed.
-    #[cfg(feature = "mirror")]
-    #[inline(always)]
-    pub(crate) fn get_mirrored_with<R>(
-        &self,
-        key: &[u8],
-        stem_hash: u64,
-        read: impl FnOnce(&[u8]) -> R,
-    ) -> Option<R> {
-        let key = self.store.mirror_key(key, stem_hash);
-        self.store.reader_of(self.home.as_deref(), &key).get_with(key, read)
     }
 }
 

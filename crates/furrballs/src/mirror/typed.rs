@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::{Bytes, Error, Mirror, Primary, Subscription, Versioned};
-use crate::{Cache, Codec, Value};
+use crate::typed::take_or_decode;
+use crate::{AsKey, Cache, Codec, Value};
 
 /// A [`Mirror`] whose keys and values are decoded by the [`Codec`]s `K` and `V`, which must agree
 /// with whoever writes the primary. Clones share one mirror.
@@ -32,13 +33,13 @@ pub struct TypedMirror<K, V> {
 type Entry<K, V> = (<K as Codec>::Owned, <V as Codec>::Owned);
 
 #[inline(always)]
-fn encode<C: Codec>(key: &C::Borrowed) -> Result<impl AsRef<[u8]>, Error> {
-    C::encode(key).map_err(Error::codec)
+fn encode_key<C: Codec>(key: impl AsKey<C>) -> Result<impl AsRef<[u8]>, Error> {
+    key.encode_key().map_err(Error::codec)
 }
 
 /// For keys that are kept across an `await`, since a codec's own bytes need not be `Send`.
-fn encode_owned<C: Codec>(key: &C::Borrowed) -> Result<Value, Error> {
-    Ok(encode::<C>(key)?.as_ref().into())
+fn copy_key<C: Codec>(key: impl AsKey<C>) -> Result<Value, Error> {
+    Ok(encode_key(key)?.as_ref().into())
 }
 
 #[inline(always)]
@@ -46,14 +47,18 @@ fn decode<C: Codec>(bytes: &[u8]) -> Result<C::Owned, Error> {
     C::decode(bytes).map_err(Error::codec)
 }
 
+fn decode_value<C: Codec>(value: Value) -> Result<C::Owned, Error> {
+    take_or_decode::<C>(value).map_err(Error::codec)
+}
+
 fn decode_found<C: Codec>(value: Option<Value>) -> Result<Option<C::Owned>, Error> {
-    value.as_deref().map(decode::<C>).transpose()
+    value.map(decode_value::<C>).transpose()
 }
 
 fn decode_versioned<C: Codec>(
     found: Option<Versioned<Value>>,
 ) -> Result<Option<Versioned<C::Owned>>, Error> {
-    found.map(|found| found.try_map(|value| decode::<C>(&value))).transpose()
+    found.map(|found| found.try_map(decode_value::<C>)).transpose()
 }
 
 fn decode_keys<K: Codec>(keys: Vec<Bytes>) -> Result<Vec<K::Owned>, Error> {
@@ -63,7 +68,10 @@ fn decode_keys<K: Codec>(keys: Vec<Bytes>) -> Result<Vec<K::Owned>, Error> {
 fn decode_entries<K: Codec, V: Codec>(
     entries: Vec<(Bytes, Value)>,
 ) -> Result<Vec<Entry<K, V>>, Error> {
-    entries.into_iter().map(|(key, value)| Ok((decode::<K>(&key)?, decode::<V>(&value)?))).collect()
+    entries
+        .into_iter()
+        .map(|(key, value)| Ok((decode::<K>(&key)?, decode_value::<V>(value)?)))
+        .collect()
 }
 
 impl<K: Codec, V: Codec> TypedMirror<K, V> {
@@ -92,53 +100,70 @@ impl<K: Codec, V: Codec> TypedMirror<K, V> {
 
     /// The value of `key`, unless it is absent, deleted or expired.
     #[inline]
-    pub fn get(&self, key: &K::Borrowed) -> Result<Option<V::Owned>, Error> {
-        self.mirror.get_with(encode::<K>(key)?, V::decode)?.transpose().map_err(Error::codec)
+    pub fn get(&self, key: impl AsKey<K>) -> Result<Option<V::Owned>, Error> {
+        if V::FROM_VALUE.is_some() {
+            return decode_found::<V>(self.mirror.get(encode_key(key)?)?);
+        }
+        self.mirror.get_with(encode_key(key)?, V::decode)?.transpose().map_err(Error::codec)
+    }
+
+    /// Lends the value of `key` to `read`. Strings and bytes are not copied.
+    #[inline]
+    pub fn get_with<R>(
+        &self,
+        key: impl AsKey<K>,
+        read: impl FnOnce(&V::Borrowed) -> R,
+    ) -> Result<Option<R>, Error> {
+        let viewed = self.mirror.get_with(encode_key(key)?, |bytes| V::view(bytes, read))?;
+        viewed.transpose().map_err(Error::codec)
     }
 
     /// [`get`](Self::get) for async tasks.
-    pub async fn get_async(&self, key: &K::Borrowed) -> Result<Option<V::Owned>, Error> {
-        let key = encode_owned::<K>(key)?;
+    pub async fn get_async(&self, key: impl AsKey<K>) -> Result<Option<V::Owned>, Error> {
+        let key = copy_key(key)?;
         decode_found::<V>(self.mirror.get_async(key).await?)
     }
 
     /// The values of `keys`, in order. They show each atomic batch wholly or not at all.
-    pub fn get_many(&self, keys: &[&K::Borrowed]) -> Result<Vec<Option<V::Owned>>, Error> {
-        let keys = keys.iter().map(|key| encode::<K>(key)).collect::<Result<Vec<_>, _>>()?;
+    pub fn get_many(
+        &self,
+        keys: impl IntoIterator<Item = impl AsKey<K>>,
+    ) -> Result<Vec<Option<V::Owned>>, Error> {
+        let keys = keys.into_iter().map(encode_key).collect::<Result<Vec<_>, _>>()?;
         self.mirror.get_many(&keys)?.into_iter().map(decode_found::<V>).collect()
     }
 
     /// [`get_many`](Self::get_many) for async tasks.
     pub async fn get_many_async(
         &self,
-        keys: &[&K::Borrowed],
+        keys: impl IntoIterator<Item = impl AsKey<K>>,
     ) -> Result<Vec<Option<V::Owned>>, Error> {
-        let keys = keys.iter().map(|key| encode_owned::<K>(key)).collect::<Result<Vec<_>, _>>()?;
+        let keys = keys.into_iter().map(copy_key).collect::<Result<Vec<_>, _>>()?;
         self.mirror.get_many_async(&keys).await?.into_iter().map(decode_found::<V>).collect()
     }
 
     /// Whether `key` has a value. It is not decoded.
-    pub fn exists(&self, key: &K::Borrowed) -> Result<bool, Error> {
-        self.mirror.exists(encode::<K>(key)?)
+    pub fn exists(&self, key: impl AsKey<K>) -> Result<bool, Error> {
+        self.mirror.exists(encode_key(key)?)
     }
 
     /// [`exists`](Self::exists) for async tasks.
-    pub async fn exists_async(&self, key: &K::Borrowed) -> Result<bool, Error> {
-        let key = encode_owned::<K>(key)?;
+    pub async fn exists_async(&self, key: impl AsKey<K>) -> Result<bool, Error> {
+        let key = copy_key(key)?;
         self.mirror.exists_async(key).await
     }
 
     /// The current value of `key` and its version, from the primary whatever the window.
-    pub fn get_versioned(&self, key: &K::Borrowed) -> Result<Option<Versioned<V::Owned>>, Error> {
-        decode_versioned::<V>(self.mirror.get_versioned(encode::<K>(key)?)?)
+    pub fn get_versioned(&self, key: impl AsKey<K>) -> Result<Option<Versioned<V::Owned>>, Error> {
+        decode_versioned::<V>(self.mirror.get_versioned(encode_key(key)?)?)
     }
 
     /// [`get_versioned`](Self::get_versioned) for async tasks.
     pub async fn get_versioned_async(
         &self,
-        key: &K::Borrowed,
+        key: impl AsKey<K>,
     ) -> Result<Option<Versioned<V::Owned>>, Error> {
-        let key = encode_owned::<K>(key)?;
+        let key = copy_key(key)?;
         decode_versioned::<V>(self.mirror.get_versioned_async(key).await?)
     }
 

@@ -1,4 +1,4 @@
-//! The front for Rust values: reading, writing and asking.
+//! The front for Rust values: making a cache, and reading and writing its keys.
 
 mod builder;
 mod hasher;
@@ -6,6 +6,7 @@ mod iter;
 mod loading;
 mod store;
 mod updating;
+mod upkeep;
 
 use std::hash::{BuildHasher, Hash};
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -19,7 +20,6 @@ pub use self::builder::ObjectBuilder;
 pub use self::hasher::KeyHasher;
 pub use self::iter::ObjectIter;
 use self::store::{Cargo, Departures, Store};
-use crate::ObjectStats;
 use crate::core::expiry::Ttl;
 use crate::core::load::WriteKind;
 
@@ -205,59 +205,6 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
         let departures = &mut Departures::new(&self.store);
         self.store.remove(self.hashed(key), WriteKind::Removal, |_: Option<&_>| true, departures)
             == Some(true)
-    }
-}
-
-impl<K, V, S> ObjectCache<K, V, S> {
-    /// The number of entries, including expired ones that have not been dropped yet.
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.store.len()
-    }
-
-    /// Whether [`len`](Self::len) is zero.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// The sum of the entries' weights. Without a weigher each weighs one.
-    pub fn weight(&self) -> u64 {
-        self.store.bound.weight()
-    }
-
-    /// The bound on [`weight`](Self::weight).
-    pub fn capacity(&self) -> u64 {
-        self.store.bound.capacity()
-    }
-
-    /// Changes the capacity while the cache is in use. Shrinking evicts what no longer fits.
-    pub fn resize(&self, capacity: u64) {
-        self.store.resize(capacity);
-    }
-
-    /// Drops a bounded number of expired entries, and says whether more may remain. Once it says no,
-    /// none is left that had expired when the run of calls began.
-    ///
-    /// Writes do this as they go. Call it from a timer only if a service can fall idle and its values'
-    /// drops or its removal listener should not wait.
-    pub fn maintain(&self) -> bool {
-        self.store.maintain()
-    }
-
-    /// Counts for the whole cache.
-    pub fn stats(&self) -> ObjectStats {
-        self.store.stats()
-    }
-
-    /// Checks the cache's accounts against its contents, for tests. No other call may be in progress.
-    ///
-    /// # Panics
-    ///
-    /// If anything disagrees.
-    #[cfg(feature = "audit")]
-    #[doc(hidden)]
-    pub fn audit(&self) {
-        self.store.audit();
     }
 }
 

@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use super::{Codec, CodecError, TypedCache};
+use super::codec::view_entry;
+use super::{Codec, TypedCache};
 use crate::{Builder, Cause, Error, ManualClock, Policy};
 
 /// The settings of a [`TypedCache`] that is yet to be built. Each call is as its namesake on [`Builder`].
@@ -34,14 +35,6 @@ macro_rules! forward {
             self.builder.$setting($setting).into()
         }
     )*};
-}
-
-/// Lends an entry to `read` as its types.
-pub(super) fn view_entry<K: Codec, V: Codec, R>(
-    (key, value): (&[u8], &[u8]),
-    read: impl FnOnce(&K::Borrowed, &V::Borrowed) -> R,
-) -> Result<R, CodecError> {
-    K::view(key, |key| V::view(value, |value| read(key, value)))?
 }
 
 impl<K: Codec, V: Codec> TypedBuilder<K, V> {

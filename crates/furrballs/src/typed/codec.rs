@@ -14,8 +14,33 @@ pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
 /// A way to keep a type in a [`TypedCache`](crate::TypedCache).
 ///
 /// Numbers, `bool`, `char`, `String`, `Vec<u8>`, `Bytes` and `[u8; N]` are their own codecs, and so are
-/// options and tuples of codecs. Other types use [`Plain`], `Serde` (with the feature `serde`), or a codec of your own. Keys are compared as
-/// bytes, so equal keys must encode alike.
+/// options and tuples of codecs. Other types use [`Plain`], `Serde` (with the feature `serde`), or a
+/// codec of your own. Keys are compared as bytes, so equal keys must encode alike.
+///
+/// ```
+/// use furrballs::{Codec, CodecError, TypedCache};
+/// use std::net::Ipv4Addr;
+///
+/// struct Address;
+///
+/// impl Codec for Address {
+///     type Owned = Ipv4Addr;
+///     type Borrowed = Ipv4Addr;
+///
+///     fn encode(address: &Ipv4Addr) -> Result<impl AsRef<[u8]>, CodecError> {
+///         Ok(address.octets())
+///     }
+///
+///     fn decode(bytes: &[u8]) -> Result<Ipv4Addr, CodecError> {
+///         Ok(<[u8; 4]>::try_from(bytes)?.into())
+///     }
+/// }
+///
+/// let hosts = TypedCache::<String, Address>::new(1 << 20)?;
+/// hosts.insert("localhost", &Ipv4Addr::LOCALHOST)?;
+/// assert_eq!(hosts.get("localhost")?, Some(Ipv4Addr::LOCALHOST));
+/// # Ok::<(), furrballs::Error>(())
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no codec, so it cannot be kept as bytes",
     note = "to keep it as it is, use `ObjectCache`",
@@ -54,6 +79,23 @@ pub trait Codec {
 
     /// Set by a codec whose values can take over a [`Value`], so that a large one is shared, not copied.
     const FROM_VALUE: Option<fn(Value) -> Self::Owned> = None;
+}
+
+/// What a value stands for, sharing its bytes if the codec can.
+#[inline(always)]
+pub fn take_or_decode<C: Codec>(value: Value) -> Result<C::Owned, CodecError> {
+    match C::FROM_VALUE {
+        Some(take_over) => Ok(take_over(value)),
+        None => C::decode(&value),
+    }
+}
+
+/// Lends an entry to `read` as its types.
+pub fn view_entry<K: Codec, V: Codec, R>(
+    (key, value): (&[u8], &[u8]),
+    read: impl FnOnce(&K::Borrowed, &V::Borrowed) -> R,
+) -> Result<R, CodecError> {
+    K::view(key, |key| V::view(value, |value| read(key, value)))?
 }
 
 /// The codec that keeps a plain-data type as it lies in memory. Derive `bytemuck::Pod` for it.

@@ -11,8 +11,8 @@ type Buffer = SmallVec<[u8; 64]>;
 /// Stands before a part's length where that does not fit in a byte.
 const LONG: u8 = u8::MAX;
 
-/// What a [`TypedCache`](crate::TypedCache) with the key codec `C` takes as a key: a reference to the
-/// key, or a tuple or option of references to its parts.
+/// What a [`TypedCache`](crate::TypedCache) or a `TypedMirror` with the key codec `C` takes as a key: a
+/// reference to the key, or a tuple or option of references to its parts.
 ///
 /// ```
 /// let pages = furrballs::TypedCache::<(String, u32), Vec<u8>>::new(1 << 20)?;
@@ -119,10 +119,9 @@ macro_rules! tuple_codec {
 
             #[inline]
             fn encode(($($part,)+ $end): &Self::Owned) -> Result<impl AsRef<[u8]>, CodecError> {
-                let mut bytes = Buffer::new();
-                $(push_part(&mut bytes, $codec::encode($part.borrow())?.as_ref());)+
-                bytes.extend_from_slice($end_codec::encode($end.borrow())?.as_ref());
-                Ok(bytes)
+                let parts: ($(&$codec::Borrowed,)+ &$end_codec::Borrowed) =
+                    ($($part.borrow(),)+ $end.borrow());
+                AsKey::<Self>::encode_key(parts)
             }
 
             #[inline]

@@ -3,9 +3,11 @@
 mod builder;
 mod codec;
 mod composite;
+mod iter;
 mod loading;
 #[cfg(feature = "serde")]
 mod serialized;
+mod updating;
 
 use std::borrow::Borrow;
 use std::marker::PhantomData;
@@ -14,13 +16,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 pub use self::builder::TypedBuilder;
-use self::builder::view_entry;
+pub(crate) use self::codec::take_or_decode;
 pub use self::codec::{Codec, CodecError, Plain};
 pub use self::composite::AsKey;
 #[cfg(feature = "serde")]
 pub use self::serialized::Serde;
 use crate::core::expiry::Ttl;
-use crate::{Cache, Error, Update, Value};
+use crate::{Cache, Error, Value};
 
 /// A [`Cache`] whose keys and values are encoded by the [`Codec`]s `K` and `V`. Clones share one
 /// cache.
@@ -64,10 +66,7 @@ fn copy_key<C: Codec>(key: impl AsKey<C>) -> Result<Value, Error> {
 
 #[inline(always)]
 fn decode_value<C: Codec>(value: Value) -> Result<C::Owned, Error> {
-    match C::FROM_VALUE {
-        Some(take_over) => Ok(take_over(value)),
-        None => decode::<C>(&value),
-    }
+    take_or_decode::<C>(value).map_err(Error::Codec)
 }
 
 #[inline]
@@ -99,11 +98,6 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     /// Whether [`len`](Self::len) is zero.
     pub fn is_empty(&self) -> bool {
         self.cache.is_empty()
-    }
-
-    /// Removes every entry.
-    pub fn clear(&self) {
-        self.cache.clear();
     }
 
     /// The same cache as bytes, for `stats`, `resize`, `maintain` and `on_node`.
@@ -190,68 +184,10 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
         self.cache.insert_inline(key.as_ref(), value.as_ref(), ttl)
     }
 
-    /// Stores a value unless the key is present, and says whether it did.
-    pub fn insert_if_absent(&self, key: impl AsKey<K>, value: &V::Borrowed) -> Result<bool, Error> {
-        self.cache.insert_if_absent(encode_key(key)?, encode::<V>(value)?)
-    }
-
-    /// Gives an entry `ttl` to live from now, and says whether the key was present.
-    pub fn set_ttl(&self, key: impl AsKey<K>, ttl: Duration) -> Result<bool, Error> {
-        self.cache.set_ttl(encode_key(key)?, ttl)
-    }
-
     /// Removes a key, and says whether it was present.
     #[inline]
     pub fn remove(&self, key: impl AsKey<K>) -> Result<bool, Error> {
         Ok(self.cache.remove(encode_key(key)?))
-    }
-
-    /// Reads a key and then writes, removes or keeps it, as one atomic step. `decide` may run more
-    /// than once. A codec's failure leaves the key as it is.
-    pub fn compute(
-        &self,
-        key: impl AsKey<K>,
-        mut decide: impl FnMut(Option<V::Owned>) -> Update<V::Owned>,
-    ) -> Result<Option<V::Owned>, Error> {
-        let left = self.cache.try_compute(encode_key(key)?.as_ref(), |current| {
-            decide(current.map(decode::<V>).transpose()?).try_map(encode_owned::<V>)
-        })?;
-        left.map(decode_value::<V>).transpose()
-    }
-
-    /// As [`compute`](Self::compute), for any async runtime.
-    pub async fn compute_async<F: Future<Output = Update<V::Owned>>>(
-        &self,
-        key: impl AsKey<K>,
-        mut decide: impl FnMut(Option<V::Owned>) -> F,
-    ) -> Result<Option<V::Owned>, Error> {
-        let decide = |current: Option<&Value>| {
-            let deciding = current.map(|bytes| decode::<V>(bytes)).transpose().map(&mut decide);
-            async { deciding?.await.try_map(encode_owned::<V>) }
-        };
-        let key = copy_key(key)?;
-        self.cache.try_compute_async(&key, decide).await?.map(decode_value::<V>).transpose()
-    }
-
-    /// Goes through the entries, with an error in place of each that cannot be decoded.
-    pub fn iter(&self) -> impl Iterator<Item = Result<(K::Owned, V::Owned), Error>> {
-        self.cache.iter().map(|(key, value)| Ok((decode::<K>(&key)?, decode_value::<V>(value)?)))
-    }
-
-    /// Removes the entries for which `keep` returns false. Those that cannot be decoded stay, and
-    /// the first such error is returned once all the others have been judged.
-    pub fn retain(
-        &self,
-        mut keep: impl FnMut(&K::Borrowed, &V::Borrowed) -> bool,
-    ) -> Result<(), Error> {
-        let mut failure = None;
-        self.cache.retain(|key, value| {
-            view_entry::<K, V, _>((key, value), &mut keep).unwrap_or_else(|error| {
-                failure.get_or_insert(Error::Codec(error));
-                true
-            })
-        });
-        failure.map_or(Ok(()), Err)
     }
 }
 

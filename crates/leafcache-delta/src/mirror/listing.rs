@@ -46,6 +46,17 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// [`Mirror::keys`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(mirror.keys_async("user:").await?, ["user:1"]);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn keys_async(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<Bytes>, Error> {
         let (core, prefix) = (&self.core, &Bytes::copy_from_slice(prefix.as_ref()));
         let keys = core.with_retries(self.tolerance, |it| core.list(prefix, it, Presence)).await?;
@@ -53,11 +64,32 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// As [`Mirror::keys`], with the values. Those that have been evicted come from the primary.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("user:1", "Ada");
+    /// store.put("group:1", "admins");
+    /// assert_eq!(mirror.entries("user:")?, [("user:1".into(), "Ada".into())]);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn entries(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<(Bytes, S::Value)>, Error> {
         block_on(self.entries_async(prefix))
     }
 
     /// [`Mirror::entries`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(mirror.entries_async("user:").await?, [("user:1".into(), "Ada".into())]);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn entries_async(
         &self,
         prefix: impl AsRef<[u8]>,

@@ -15,6 +15,16 @@ impl<S: Payloads> Mirror<S> {
     /// | `furrballs_mirror_{refreshes, failed_refreshes, snapshots}_total` | counter |
     /// | `furrballs_mirror_{leaves, rows, row_bytes}` | gauge |
     /// | `furrballs_mirror_age_seconds`, which is NaN while no leaf is loaded | gauge |
+    ///
+    /// ```no_run
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// std::thread::spawn(move || loop {
+    ///     mirror.record_metrics("users");
+    ///     std::thread::sleep(std::time::Duration::from_secs(10));
+    /// });
+    /// ```
     pub fn record_metrics(&self, name: &str) {
         let (stats, labels) = (self.stats(), [("mirror", name.to_owned())]);
         for (metric, count) in [

@@ -92,17 +92,48 @@ struct Core<S: Payloads> {
 
 impl<S: Payloads> Mirror<S> {
     /// A mirror of `primary` that keeps its values in `payloads`.
+    ///
+    /// ```
+    /// use leafcache_delta::{Embedded, Lru, Mirror};
+    ///
+    /// let store = Embedded::new();
+    /// let mirror = Mirror::new(store.clone(), Lru::with_budget(64 << 20)); // or a `&furrballs::Cache`
+    /// store.put("colour", "teal");
+    /// assert!(mirror.exists("colour")?);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn new(primary: impl Primary, payloads: impl IntoPayloads<Store = S>) -> Self {
         Self::builder(primary, payloads).build()
     }
 
     /// As [`Mirror::new`], with settings.
+    ///
+    /// ```
+    /// use leafcache_delta::{Embedded, Lru, Mirror};
+    /// use std::time::Duration;
+    ///
+    /// let mirror = Mirror::builder(Embedded::new(), Lru::unbounded()).idle_after(Duration::MAX).build();
+    /// assert_eq!(mirror.get("colour")?, None);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn builder(primary: impl Primary, payloads: impl IntoPayloads<Store = S>) -> Builder<S> {
         Builder::new(Box::new(primary), payloads.into_payloads())
     }
 
     /// A handle on the same mirror whose reads may miss writes that finished less than `window`
     /// before them. Leaves in this process are always read fresh, as that costs nothing.
+    ///
+    /// ```
+    #[doc = include_str!("remote_store.md")]
+    /// let relaxed = mirror.within(std::time::Duration::from_secs(3600));
+    /// store.put("colour", "teal");
+    /// assert_eq!(relaxed.get("colour")?.unwrap(), "teal");
+    ///
+    /// store.put("colour", "plum");
+    /// assert_eq!(relaxed.get("colour")?.unwrap(), "teal"); // no round trip
+    /// assert_eq!(mirror.get("colour")?.unwrap(), "plum");
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     #[must_use]
     pub fn within(&self, window: Duration) -> Self {
         let window = nanos(window);
@@ -118,11 +149,14 @@ impl<S: Payloads> Mirror<S> {
     /// evicted value, say, or [`Mirror::get_versioned`].
     ///
     /// ```
-    /// # use leafcache_delta::{Embedded, Lru, Mirror};
-    /// # use std::time::Duration;
-    /// # let mirror = Mirror::new(Embedded::new(), Lru::unbounded());
-    /// let settings = mirror.stale_if_unavailable(Duration::from_secs(600));
-    /// assert_eq!(settings.get("colour")?, None);
+    #[doc = include_str!("remote_store.md")]
+    /// let settings = mirror.stale_if_unavailable(std::time::Duration::from_secs(3600));
+    /// store.put("colour", "teal");
+    /// assert_eq!(settings.get("colour")?.unwrap(), "teal");
+    ///
+    /// store.go_down();
+    /// assert_eq!(settings.get("colour")?.unwrap(), "teal");
+    /// assert!(matches!(mirror.get("colour"), Err(Error::Unavailable(_))));
     /// # Ok::<(), leafcache_delta::Error>(())
     /// ```
     #[must_use]
@@ -133,6 +167,17 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// The value of `key`, unless it is absent, deleted or expired.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("colour", "teal");
+    /// assert_eq!(mirror.get("colour")?.unwrap(), "teal");
+    /// store.delete("colour"); // Nothing has to tell the mirror.
+    /// assert_eq!(mirror.get("colour")?, None);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     #[inline(always)]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<S::Value>, Error> {
         // Filled in place: each move of a value that keeps its bytes inline is a copy.
@@ -147,6 +192,17 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// [`Mirror::get`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("colour", "teal");
+    /// assert_eq!(mirror.get_async("colour").await?.unwrap(), "teal");
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     #[inline]
     pub async fn get_async(&self, key: impl AsRef<[u8]>) -> Result<Option<S::Value>, Error> {
         {
@@ -160,6 +216,15 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// Lends the value of `key` to `read`, which may call back into the mirror.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("logo", [0; 5000]);
+    /// assert_eq!(mirror.get_with("logo", |logo| logo.len())?, Some(5000));
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     #[inline(always)]
     pub fn get_with<R>(
         &self,
@@ -176,6 +241,21 @@ impl<S: Payloads> Mirror<S> {
     /// As [`Mirror::get_with`] if the answer is at hand, which it usually is within a window.
     /// Otherwise `None`, which says nothing of the key. This never waits, so async tasks may call it
     /// ahead of [`Mirror::get_async`].
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("logo", [0; 5000]);
+    /// let size = match mirror.get_with_if_ready("logo", |logo| logo.len()) {
+    ///     Some(size) => size,
+    ///     None => mirror.get_async("logo").await?.map(|logo| logo.len()),
+    /// };
+    /// assert_eq!(size, Some(5000));
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     #[inline(always)]
     pub fn get_with_if_ready<R>(
         &self,
@@ -186,11 +266,31 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// The values of `keys`, in order. They show each atomic batch wholly or not at all.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.prepare([("debit", Some("-5")), ("credit", Some("5"))]).commit();
+    /// assert_eq!(mirror.get_many(&["debit", "credit"])?, [Some("-5".into()), Some("5".into())]);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<Option<S::Value>>, Error> {
         block_on(self.get_many_async(keys))
     }
 
     /// [`Mirror::get_many`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("colour", "teal");
+    /// assert_eq!(mirror.get_many_async(&["size", "colour"]).await?, [None, Some("teal".into())]);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn get_many_async<K: AsRef<[u8]>>(
         &self,
         keys: &[K],
@@ -203,6 +303,15 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// Whether `key` has a value. The rows know, even if the value has been evicted.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("banned:eve", "");
+    /// assert!(mirror.exists("banned:eve")? && !mirror.exists("banned:ada")?);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     #[inline]
     pub fn exists(&self, key: impl AsRef<[u8]>) -> Result<bool, Error> {
         if let Some(exists) = self.core.exists_fast(key.as_ref(), self.tolerance.window) {
@@ -212,6 +321,17 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// [`Mirror::exists`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("banned:eve", "");
+    /// assert!(mirror.exists_async("banned:eve").await?);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn exists_async(&self, key: impl AsRef<[u8]>) -> Result<bool, Error> {
         if let Some(exists) = self.core.exists_fast(key.as_ref(), self.tolerance.window) {
             return Ok(exists);
@@ -220,6 +340,16 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// The current value of `key` and its version, from the primary whatever the window.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// let written = store.put("colour", "teal");
+    /// let colour = mirror.get_versioned("colour")?.unwrap();
+    /// assert_eq!((colour.value, colour.timestamp), ("teal".into(), written));
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn get_versioned(
         &self,
         key: impl AsRef<[u8]>,
@@ -228,6 +358,17 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// [`Mirror::get_versioned`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// let written = store.put("colour", "teal");
+    /// assert_eq!(mirror.get_versioned_async("colour").await?.unwrap().timestamp, written);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn get_versioned_async(
         &self,
         key: impl AsRef<[u8]>,
@@ -243,11 +384,33 @@ impl<S: Payloads> Mirror<S> {
 
     /// Brings every leaf up to now, loading those not yet read. Call it to warm a new mirror, or
     /// more often than a window lasts so that reads within it never wait.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("colour", "teal");
+    /// mirror.refresh()?; // before the first request comes
+    /// assert_eq!(mirror.stats().rows, 1);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn refresh(&self) -> Result<(), Error> {
         block_on(self.refresh_async())
     }
 
     /// [`Mirror::refresh`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("colour", "teal");
+    /// mirror.refresh_async().await?;
+    /// assert_eq!(mirror.stats().rows, 1);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn refresh_async(&self) -> Result<(), Error> {
         let core = &self.core;
         core.with_retries(Tolerance::default(), |it| core.fresh_views(b"", it)).await.map(drop)
@@ -256,11 +419,33 @@ impl<S: Payloads> Mirror<S> {
     /// Drops the leaves that have gone unread for [`Builder::idle_after`], counted from the first
     /// look after their last read. Reads look now and then, so only a mirror that is hardly read
     /// at all needs this call.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// let mirror = Mirror::builder(store, Lru::unbounded()).idle_after(std::time::Duration::ZERO).build();
+    /// mirror.get("colour")?;
+    /// mirror.drop_idle(); // This look finds that the leaf has been read.
+    /// assert_eq!(mirror.stats().leaves, 1);
+    /// mirror.drop_idle();
+    /// assert_eq!(mirror.stats().leaves, 0);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn drop_idle(&self) {
         self.core.drop_idle(self.core.context.time.now());
     }
 
     /// The store of values, for instance to change its budget.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("colour", "teal");
+    /// mirror.refresh()?;
+    /// assert_eq!(mirror.payloads().resident_bytes(), 4);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     #[inline]
     pub fn payloads(&self) -> &S {
         &self.core.context.payloads
@@ -268,6 +453,15 @@ impl<S: Payloads> Mirror<S> {
 
     /// How long ago the oldest loaded leaf was last known to be current, or `None` if no leaf is
     /// loaded. Leaves are refreshed by reads, so the age of a mirror that nobody reads grows.
+    ///
+    /// ```
+    #[doc = include_str!("remote_store.md")]
+    /// assert_eq!(mirror.age(), None);
+    /// mirror.refresh()?;
+    /// let is_healthy = mirror.age().is_some_and(|age| age.as_secs() < 3600);
+    /// assert!(is_healthy);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn age(&self) -> Option<Duration> {
         let routing = self.core.routing.load();
         let leaves = routing.iter().flat_map(|routing| &routing.leaves);
@@ -275,6 +469,18 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// Counts and sizes.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("colour", "teal");
+    /// mirror.get("colour")?;
+    /// mirror.get("size")?;
+    /// let stats = mirror.stats();
+    /// assert_eq!((stats.hits, stats.misses, stats.rows), (1, 1, 1));
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn stats(&self) -> Stats {
         let Core { context, counts, routing, .. } = &*self.core;
         let total = |counter| counts.lock().iter().map(|counts| counts.get(counter)).sum();

@@ -99,6 +99,18 @@ impl<S: Payloads> Mirror<S> {
     }
 
     /// [`Mirror::subscribe`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// let mut users = mirror.subscribe_async("user:").await?;
+    /// store.put("user:1", "Ada");
+    /// assert!(matches!(users.recv_async().await?, Event::Changed(it) if it[0].key == "user:1"));
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn subscribe_async(
         &self,
         prefix: impl AsRef<[u8]>,
@@ -113,6 +125,18 @@ impl<S: Payloads> Mirror<S> {
 impl<S: Payloads> Subscription<S> {
     /// A subscription that converts keys and values. If either function fails, its error takes the
     /// event's place, and the next event is [`Event::Lagged`].
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// let text = |bytes: Bytes| String::from_utf8(bytes.into()).map_err(Error::codec);
+    /// let mut users = mirror.subscribe("user:")?.decode(text, text);
+    /// store.put("user:1", [0xff]);
+    /// assert!(matches!(users.recv(), Err(Error::Codec(_))));
+    /// assert_eq!(users.recv()?, Event::Lagged);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn decode<K, V>(
         self,
         mut key: impl FnMut(Bytes) -> Result<K, Error> + Send + Sync + 'static,
@@ -125,11 +149,34 @@ impl<S: Payloads> Subscription<S> {
 
 impl<S: Payloads, K, V> Subscription<S, K, V> {
     /// Waits for the next event.
+    ///
+    /// ```
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// store.put("user:1", "Ada");
+    /// let mut users = mirror.subscribe("user:")?;
+    /// std::thread::spawn(move || store.delete("user:1"));
+    /// assert!(matches!(users.recv()?, Event::Changed(it) if it[0].value.is_none()));
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn recv(&mut self) -> Result<Event<K, V>, Error> {
         block_on(self.recv_async())
     }
 
     /// [`Subscription::recv`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// let mut users = mirror.subscribe_async("user:").await?;
+    /// std::thread::spawn(move || store.put("user:1", "Ada"));
+    /// assert!(matches!(users.recv_async().await?, Event::Changed(_)));
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn recv_async(&mut self) -> Result<Event<K, V>, Error> {
         loop {
             if let Some(event) = self.recv_timeout_async(Duration::MAX).await? {
@@ -140,11 +187,35 @@ impl<S: Payloads, K, V> Subscription<S, K, V> {
 
     /// As [`Subscription::recv`], or `None` if nothing has changed by the end of `timeout`, to the
     /// handle's freshness. A call to the primary that is under way then is not cut short.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// let mut users = mirror.subscribe("user:")?;
+    /// assert_eq!(users.recv_timeout(Duration::ZERO)?, None);
+    /// store.put("user:1", "Ada");
+    /// assert!(users.recv_timeout(Duration::ZERO)?.is_some());
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// ```
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event<K, V>>, Error> {
         block_on(self.recv_timeout_async(timeout))
     }
 
     /// [`Subscription::recv_timeout`] for async tasks.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// let mut users = mirror.subscribe_async("user:").await?;
+    /// store.put("group:1", "admins");
+    /// assert_eq!(users.recv_timeout_async(std::time::Duration::from_millis(1)).await?, None);
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn recv_timeout_async(
         &mut self,
         timeout: Duration,
@@ -160,6 +231,20 @@ impl<S: Payloads, K, V> Subscription<S, K, V> {
     }
 
     /// The events as a `Stream` that never ends, for any executor.
+    ///
+    /// ```
+    /// use futures_util::StreamExt;
+    ///
+    /// # pollster::block_on(async {
+    /// # use leafcache_delta::*;
+    /// # let store = Embedded::new();
+    /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
+    /// let mut users = mirror.subscribe_async("user:").await?.into_stream();
+    /// store.put("user:1", "Ada");
+    /// assert!(matches!(users.next().await.transpose()?, Some(Event::Changed(_))));
+    /// # Ok::<(), leafcache_delta::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub fn into_stream(self) -> BoxStream<'static, Result<Event<K, V>, Error>>
     where
         K: 'static,
