@@ -28,9 +28,7 @@ macro_rules! common_step {
                 found(cache.get(key).map(|value| touch(&value))) == (step == Step::Get)
             }),
             Step::GetMany => {
-                cache.get_many($batch, |_, value| {
-                    seen += usize::from(found(Some(touch(value))))
-                });
+                cache.get_many($batch, |_, value| seen += usize::from(found(Some(touch(value)))));
                 seen
             }
             Step::Contains | Step::ContainsAbsent => {

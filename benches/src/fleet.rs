@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use furrballs_fleet::{Authority, Command, GROUP, Process, Report, Settings, Timings, until};
 use furrballs_harness::figures::median;
-use furrballs_harness::report::{Table, number};
+use furrballs_harness::report::{Output, Table, number};
 use furrballs_harness::timing::in_threads;
 
 /// The keys that hits are timed on, if that many take at most a fiftieth of the capacity.
@@ -33,6 +33,8 @@ pub struct Options {
     /// Rounds of the timings, of which the median is shown
     #[arg(long, default_value_t = 15, value_parser = value_parser!(u32).range(1..))]
     runs: u32,
+    #[command(flatten)]
+    output: Output,
     /// Be one of the processes
     #[arg(long, hide = true)]
     member: bool,
@@ -45,12 +47,21 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let mut load = Table::new(
         1,
-        ["Value", "Keys", "To the primary, alone", "With peers", "Ratio", "Directed"],
+        ["Value", "Keys", "To the primary alone, %", "With peers, %", "Ratio", "Directed, %"],
     );
-    let mut fetches =
-        Table::new(1, ["Value", "Bare TLS, µs", "`get`, µs", "Ratio", "`get_async`, µs", "Ratio"]);
+    let mut fetches = Table::new(
+        1,
+        [
+            "Value",
+            "Bare TLS, µs",
+            "`get`, µs",
+            "`get`, ratio",
+            "`get_async`, µs",
+            "`get_async`, ratio",
+        ],
+    );
     let mut hits =
-        Table::new(1, ["Value", "Hit alone, ns", "With peers, ns", "Ratio", "Own region, ns"]);
+        Table::new(1, ["Value", "Hit alone, ns", "With peers, ns", "Hit, ratio", "Own region, ns"]);
     for &bytes in &options.value_bytes {
         let settings = settings(options, bytes)?;
         let mut alone = fleet(options.processes, &Settings { identity: None, ..settings.clone() })?;
@@ -59,7 +70,7 @@ pub fn run(options: &Options) -> Result<()> {
 
         let [without, with] =
             [&mut alone, &mut pooled].map(|fleet| Traffic::of(fleet, options.reads));
-        let percent = |share: f64| format!("{:.2}%", 100.0 * share);
+        let percent = |share: f64| number(100.0 * share, 2);
         load.row(label().chain([
             settings.keys.to_string(),
             percent(without.to_primary),
@@ -80,8 +91,7 @@ pub fn run(options: &Options) -> Result<()> {
             [number(without, 1), number(with, 1), number(with / without, 2), number(own, 0)];
         hits.row(label().chain(cells));
     }
-    println!("{load}\n\n{fetches}\n\n{hits}");
-    Ok(())
+    Ok([load, fetches, hits].iter().try_for_each(|table| options.output.print(table))?)
 }
 
 /// Finds the capacity at which a process without peers has the room that was asked for.

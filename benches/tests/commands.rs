@@ -97,12 +97,17 @@ fn the_cells_at_the_limits_run() {
 
 #[test]
 fn every_call_has_its_effect_and_a_time() {
-    let output =
-        run(tempdir().unwrap().path(), "bench calls --keys 100 --value-size 100000 --rounds 1");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let table = String::from_utf8(output.stdout).unwrap();
-    let ours = table.lines().filter_map(|line| line.split('|').nth(2)?.trim().parse::<f64>().ok());
-    assert_eq!(ours.count(), 29, "{table}");
+    let arguments = "bench calls --keys 100 --value-size 100000 --rounds 1";
+    let rows = rows(tempdir().unwrap().path(), arguments);
+    assert_eq!(rows.iter().filter(|row| row["furrballs"].is_number()).count(), 29, "{rows:?}");
+}
+
+#[test]
+fn each_read_of_a_mirror_is_timed_beside_quick_cache() {
+    let arguments = "bench mirror --parts hits --keys 100 --runs 1 --millis 1";
+    let rows = rows(tempdir().unwrap().path(), arguments);
+    assert_eq!((rows.len(), figure(&rows[0], "Uniform, ratio")), (10, 1.0));
+    assert!(rows.iter().all(|row| row["Zipf 0.99, M/s"].is_number()), "{rows:?}");
 }
 
 #[test]

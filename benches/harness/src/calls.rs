@@ -12,7 +12,7 @@ use rand::seq::SliceRandom;
 
 use crate::bench::between;
 use crate::figures::median;
-use crate::report::{Table, number, progress};
+use crate::report::{Output, Table, number, progress};
 use crate::timing::in_threads;
 
 /// What [`Step::Lengthen`] adds to a value.
@@ -44,6 +44,8 @@ pub struct Options {
     /// The least number of rounds; the median is reported
     #[arg(long, default_value_t = 3, value_parser = between(1, 1000))]
     rounds: usize,
+    #[command(flatten)]
+    output: Output,
 }
 
 /// Runs the command for `ours` and the peers that the options name.
@@ -56,16 +58,17 @@ pub fn run(options: &Options, ours: Entry) -> Result<()> {
     for &keys in &options.keys {
         let times = measure(options, &caches, keys)?;
         let names = caches.iter().map(|cache| cache.0);
-        let heading = format!("Nanoseconds a key, among {keys}");
-        let mut table = Table::new(1, [&*heading].into_iter().chain(names).chain(["Ratio"]));
+        let headings = ["Nanoseconds a key", "Keys"].into_iter().chain(names).chain(["Ratio"]);
+        let mut table = Table::new(1, headings);
         for (call, times) in rows().zip(times) {
             let times: Vec<Option<f64>> = times.into_iter().map(median).collect();
             let best_peer = times[1..].iter().flatten().copied().reduce(f64::min);
             let ratio = number(best_peer.zip(times[0]).map(|(peer, ours)| peer / ours), 2);
             let figures = times.into_iter().map(|time| number(time, 1));
-            table.row([call.to_owned()].into_iter().chain(figures).chain([ratio]));
+            table
+                .row([call.to_owned(), keys.to_string()].into_iter().chain(figures).chain([ratio]));
         }
-        println!("{table}\n");
+        options.output.print(&table)?;
     }
     Ok(())
 }

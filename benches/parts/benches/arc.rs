@@ -1,60 +1,58 @@
 //! Flat ARC and LRU beside the `lru` crate, on one thread at Zipf 0.99.
 
-use std::hint::black_box;
+mod interleave;
 
-use criterion::{Criterion, Throughput};
+use std::hint::black_box;
+use std::time::Instant;
+
+use furrballs_harness::stream::Zipf;
+use interleave::{Comparison, Sampler};
 use policy_arc::{Replacer, Rule};
 
 const REQUESTS: usize = 1 << 22;
-const BATCH: usize = 1 << 12;
+const SAMPLE: usize = 1 << 19;
 
-/// Hashes of `keys` keys, drawn at Zipf 0.99.
-fn zipf(keys: usize) -> Vec<u64> {
-    let mut rng = fastrand::Rng::with_seed(1);
-    let hashes: Vec<u64> = (0..keys).map(|_| rng.u64(..)).collect();
-    let mut total = 0.0;
-    let mut add_rank = |rank: usize| {
-        total += (rank as f64).powf(-0.99);
-        total
-    };
-    let cumulative: Vec<f64> = (1..=keys).map(&mut add_rank).collect();
-    let draw = |point: f64| hashes[cumulative.partition_point(|&sum| sum < point * total)];
-    (0..REQUESTS).map(|_| rng.f64()).map(draw).collect()
+/// Goes round `requests`, having first served them all so that the lists are full.
+fn sampler<'a>(requests: &'a [u64], mut serve: impl FnMut(u64) + 'a) -> Sampler<'a> {
+    requests.iter().for_each(|&hash| serve(hash));
+    let mut samples = requests.chunks(SAMPLE).cycle();
+    Box::new(move || {
+        let start = Instant::now();
+        samples.next().expect("a cycle has no end").iter().for_each(|&hash| serve(hash));
+        start.elapsed().as_nanos() as f64 / SAMPLE as f64
+    })
+}
+
+fn replacer(rule: Rule, room: usize) -> impl FnMut(u64) {
+    let mut replacer = Replacer::new(rule, room as u64);
+    move |hash| {
+        if !replacer.access(hash) {
+            replacer.insert(hash, 1).unwrap();
+            black_box(replacer.next_victim());
+        }
+    }
+}
+
+fn lru(room: usize) -> impl FnMut(u64) {
+    let mut peer = lru::LruCache::new(room.try_into().unwrap());
+    move |hash| {
+        if peer.get(&hash).is_none() {
+            black_box(peer.push(hash, ()));
+        }
+    }
 }
 
 fn main() {
-    let mut criterion = Criterion::default().configure_from_args();
-    for (keys, room) in [(10_000, 1000), (1_000_000, 100_000), (1_000_000, 1_000_000)] {
-        let requests = zipf(keys);
-        let mut group = criterion.benchmark_group(format!("{keys} keys, room for {room}"));
-        group.throughput(Throughput::Elements(BATCH as u64));
-        let mut measure = |name: &str, serve: &mut dyn FnMut(&[u64])| {
-            serve(&requests);
-            let mut batches = requests.chunks(BATCH).cycle();
-            group.bench_function(name, |b| b.iter(|| serve(batches.next().unwrap())));
-        };
-
-        let mut peer = lru::LruCache::new(room.try_into().unwrap());
-        measure("lru crate", &mut |batch| {
-            for &hash in batch {
-                if peer.get(&hash).is_none() {
-                    black_box(peer.push(hash, ()));
-                }
-            }
-        });
-        for rule in [Rule::Arc, Rule::Lru] {
-            let mut replacer = Replacer::new(rule, room as u64);
-            measure(&format!("{rule:?}"), &mut |batch| {
-                for &hash in batch {
-                    if !replacer.access(hash) {
-                        replacer.insert(hash, 1).unwrap();
-                        black_box(replacer.next_victim());
-                    }
-                }
-            });
-            if keys == room {
-                measure(&format!("{rule:?}, batched"), &mut |batch| replacer.access_all(batch));
+    Comparison::run(&["Nanoseconds a request"], ["`Replacer`", "`lru`"], |comparison| {
+        for (keys, room) in [(10_000, 1000), (1_000_000, 100_000), (1_000_000, 1_000_000)] {
+            let mut ranks = Zipf::new(keys, 0.99, 1);
+            let hash = |_| fastrand::Rng::with_seed(ranks.draw().into()).u64(..);
+            let requests: Vec<u64> = (0..REQUESTS).map(hash).collect();
+            for (name, rule) in [("ARC", Rule::Arc), ("LRU", Rule::Lru)] {
+                comparison.row(&[&format!("{name}, {keys} keys, room for {room}")], || {
+                    [sampler(&requests, replacer(rule, room)), sampler(&requests, lru(room))]
+                });
             }
         }
-    }
+    });
 }

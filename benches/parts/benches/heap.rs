@@ -113,7 +113,10 @@ fn bumpalo(shuffled: bool) -> impl FnMut(&[u8]) {
 }
 
 fn main() {
-    let comparison = Comparison::new("Nanoseconds a record", ["`Heap`", "mimalloc", "bumpalo"]);
+    Comparison::run(&["Nanoseconds a record"], ["`Heap`", "mimalloc", "bumpalo"], rows);
+}
+
+fn rows(comparison: &mut Comparison<3>) {
     let (source, mut rng) = (vec![7; 8 * MIB], Rng::with_seed(1));
     for (name, sizes) in [
         ("16 B", 16..=16),
@@ -126,8 +129,8 @@ fn main() {
         ("64 KiB to 8 MiB", 64 * KIB..=8 * MIB),
     ] {
         let records: Vec<_> = (0..4096).map(|_| &source[..rng.usize(sizes.clone())]).collect();
-        let row = |order: &str, shuffled, limit| {
-            comparison.row(&format!("{name}{order}"), || {
+        let mut row = |order: &str, shuffled, limit| {
+            comparison.row(&[&format!("{name}{order}")], || {
                 [
                     sampler(&records, pagealloc(shuffled, limit)),
                     sampler(&records, mimalloc(shuffled)),
@@ -138,7 +141,7 @@ fn main() {
         row("", false, WINDOW);
         if *sizes.start() >= 64 * KIB && sizes.start() < sizes.end() {
             row(", freed at random", true, WINDOW);
-            row(", the same with a quarter to spare", true, WINDOW + WINDOW / 4);
+            row(", freed at random with a quarter to spare", true, WINDOW + WINDOW / 4);
         }
     }
 }

@@ -121,12 +121,15 @@ impl Subject for Shards {
 }
 
 fn main() {
-    let comparison = Comparison::new("Nanoseconds a call", ["`Index`", "hashbrown"]);
+    Comparison::run(&["Nanoseconds a call", "Keys, threads"], ["`Index`", "hashbrown"], rows);
+}
+
+fn rows(comparison: &mut Comparison<2>) {
     for (name, keys) in [("1k", 1000), ("1M", 1_000_000)] {
         for threads in [1, 2, 64] {
             macro_rules! row {
                 ($work:literal, $kind:ident, $call:expr) => {
-                    comparison.row(&format!("{}, {name} keys, threads {threads}", $work), || {
+                    comparison.row(&[$work, &format!("{name}, {threads}")], || {
                         [
                             $kind::<Ours>((keys, threads), $call),
                             $kind::<Shards>((keys, threads), $call),

@@ -81,12 +81,15 @@ fn whole<S: Subject>((keys, threads): (u64, u64), removal: bool) -> Sampler<'sta
 }
 
 fn main() {
-    let comparison = Comparison::new("Nanoseconds a call", ["`Map`", "dashmap", "papaya"]);
+    Comparison::run(&["Nanoseconds a call", "Keys, threads"], ["`Map`", "dashmap", "papaya"], rows);
+}
+
+fn rows(comparison: &mut Comparison<3>) {
     for (name, keys) in [("1k", 1000), ("1M", 1_000_000)] {
         for threads in [1, 2, 64] {
             macro_rules! row {
                 ($work:literal, $kind:ident, $detail:expr) => {
-                    comparison.row(&format!("{}, {name} keys, threads {threads}", $work), || {
+                    comparison.row(&[$work, &format!("{name}, {threads}")], || {
                         [
                             $kind::<Map>((keys, threads), $detail),
                             $kind::<DashMap>((keys, threads), $detail),

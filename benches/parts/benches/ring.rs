@@ -82,11 +82,11 @@ fn sampler<const BATCH: usize>(queue: impl Queue, producers: usize) -> Sampler<'
     })
 }
 
-fn rows<const BATCH: usize>(comparison: &Comparison<2>) {
+fn rows<const BATCH: usize>(comparison: &mut Comparison<2>) {
     for (name, producers) in
         [("one thread", 0), ("one producer", 1), ("4 producers", 4), ("64 producers", 64)]
     {
-        comparison.row(&format!("by {BATCH}, {name}"), || {
+        comparison.row(&[&format!("by {BATCH}, {name}")], || {
             let ring = Ring::reserve(SLOTS, &Budget::new(usize::MAX), None).unwrap();
             ring.resize(SLOTS).unwrap();
             let peer = ArrayQueue::<[Hint; BATCH]>::new(SLOTS / BATCH);
@@ -96,7 +96,8 @@ fn rows<const BATCH: usize>(comparison: &Comparison<2>) {
 }
 
 fn main() {
-    let comparison = Comparison::new("Nanoseconds a hint", ["`Ring`", "`ArrayQueue`"]);
-    rows::<1>(&comparison);
-    rows::<16>(&comparison);
+    Comparison::run(&["Nanoseconds a hint"], ["`Ring`", "`ArrayQueue`"], |comparison| {
+        rows::<1>(comparison);
+        rows::<16>(comparison);
+    });
 }

@@ -63,8 +63,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let [capacity, peak, bound] = sizes.map(|bytes| number(bytes.map(|it| it / MIB), 1));
         table.row([capacity, ours, theirs, ratio, dropped, peak, bound]);
     }
-    println!("\n{table}\n");
-    Ok(())
+    bench.print(table)
 }
 
 /// Prints the most that a load adds to this process's resident memory, and the size of the rows.

@@ -9,6 +9,7 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum, value_parser};
 use furrballs::postgres::client;
 use furrballs::{Cache, Postgres, TableMirror};
+use furrballs_harness::report::{Output, Table};
 use furrballs_postgres_server::Server;
 use serde::Deserialize;
 
@@ -35,6 +36,8 @@ struct Options {
     /// Milliseconds in a run of reads
     #[arg(long, default_value_t = 300, value_parser = value_parser!(u64).range(1..))]
     millis: u64,
+    #[command(flatten)]
+    output: Output,
     /// Be the process whose memory `load` measures: a connection string and a capacity
     #[arg(long, hide = true, num_args = 2)]
     load_from: Vec<String>,
@@ -80,6 +83,12 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
+    fn print(&self, table: Table) -> Result<()> {
+        let version = self.server.value::<String>("SHOW server_version");
+        let caption = format!("PostgreSQL {version}, {} rows", self.rows);
+        Ok(self.options.output.print(&table.captioned(caption))?)
+    }
+
     fn url(&self) -> String {
         self.server.url("postgres")
     }
@@ -119,7 +128,6 @@ fn main() -> Result<()> {
         ));
         server.run("VACUUM ANALYZE users");
         server.run("CHECKPOINT");
-        println!("PostgreSQL {}, {rows} rows", server.value::<String>("SHOW server_version"));
         run(&Bench { server, options, rows })?;
     }
     Ok(())

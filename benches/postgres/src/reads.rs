@@ -80,22 +80,20 @@ pub fn run(bench: &Bench) -> Result<()> {
         anyhow::Ok(())
     };
     for (name, mirror, tasks) in [
-        ("within 100 ms", &mirror.within(WINDOW), 256),
-        ("default", &mirror, 256),
-        ("default", &mirror, 1),
+        ("Within 100 ms", &mirror.within(WINDOW), 256),
+        ("Default", &mirror, 256),
+        ("Default, alone", &mirror, 1),
     ] {
         measure(name, mirror, tasks, false)?;
-        measure("the same, beside a writer", mirror, tasks, true)?;
+        measure(&format!("{name}, beside a writer"), mirror, tasks, true)?;
     }
     drop(mirror);
     let users = Postgres::table(bench.url(), "users").connect()?;
     let evicted = TableMirror::new(&users, &Cache::new(SMALLEST_CACHE)?).within(WINDOW);
     evicted.untyped().refresh()?;
-    [256, 1]
-        .into_iter()
-        .try_for_each(|tasks| measure("within 100 ms, evicted", &evicted, tasks, false))?;
-    println!("\n{table}\n");
-    Ok(())
+    measure("Evicted rows within 100 ms", &evicted, 256, false)?;
+    measure("Evicted rows within 100 ms, alone", &evicted, 1, false)?;
+    bench.print(table)
 }
 
 /// Each call commits a change to the next row.

@@ -64,19 +64,18 @@ pub fn run(bench: &Bench) -> Result<()> {
         }
     }
 
-    let mut table = Table::new(2, ["To visible, µs", "", "Mirror", "Bare stream", "Ratio"]);
-    for (start, from) in ["from the commit (COMMIT is sent)", "left after its acknowledgement"]
-        .into_iter()
-        .enumerate()
+    let mut table = Table::new(1, ["To visible, µs", "Mirror", "Bare stream", "Ratio"]);
+    for (start, from) in
+        ["From sending `COMMIT`", "From its acknowledgement"].into_iter().enumerate()
     {
         for (name, share) in [("p50", 0.5), ("p99", 0.99)] {
             let [ours, bare] =
                 latencies.each_mut().map(|it| it[start].quantile(share).unwrap_or(0.0) / 1e3);
             let ratio = number((bare >= LEAST_MICROS).then_some(ours / bare), 2);
-            table.row([from.into(), name.into(), number(ours, 1), number(bare, 1), ratio]);
+            table.row([format!("{from}, {name}"), number(ours, 1), number(bare, 1), ratio]);
         }
     }
-    println!("\n{table}\n");
+    bench.print(table)?;
     read_own_writes(bench, &strict)
 }
 
@@ -95,8 +94,7 @@ fn read_own_writes(bench: &Bench, mirror: &TableMirror<User>) -> Result<()> {
             [0.5, 0.99].map(|it| number(latencies.quantile(it).map(|it| it / 1e3), 1));
         table.row([format!("synchronous_commit = {setting}"), median, tail]);
     }
-    println!("{table}\n");
-    Ok(())
+    bench.print(table)
 }
 
 /// Decodes no row, and does not check that a query could see it.

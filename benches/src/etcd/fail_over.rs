@@ -21,13 +21,12 @@ pub fn run(bench: &Bench) -> Result<()> {
         cluster.kill(leader);
         until("a read", || mirror.get(key(0)).inspect_err(|_| failed += 1).ok());
         table.row([
-            if watched == leader { "the watched member" } else { "another member" }.to_owned(),
+            if watched == leader { "The watched member" } else { "Another member" }.to_owned(),
             number(killed.elapsed().as_secs_f64(), 2),
             failed.to_string(),
             (mirror.stats().snapshots - snapshots).to_string(),
         ]);
         cluster.restart([leader]);
     }
-    println!("\n{table}");
-    Ok(())
+    bench.print(table)
 }

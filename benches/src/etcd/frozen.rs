@@ -40,8 +40,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let cells = COLUMNS.map(|name| number(figures.get(name), 1));
         table.row([keys.to_string()].into_iter().chain(cells));
     }
-    println!("\n{table}");
-    Ok(())
+    bench.print(table)
 }
 
 /// Prints a line when it is ready to be frozen, and reads once its input has closed.

@@ -18,6 +18,7 @@ use clap::{Args, ValueEnum, value_parser};
 use furrballs::{Cache, Etcd, Mirror};
 use furrballs_cluster::Cluster;
 use furrballs_harness::process::resident_bytes;
+use furrballs_harness::report::{Output, Table};
 use furrballs_harness::stream::scattered;
 
 #[derive(Args)]
@@ -37,6 +38,8 @@ pub struct Options {
     /// Milliseconds in a run of reads
     #[arg(long, default_value_t = 400, value_parser = value_parser!(u64).range(1..))]
     millis: u64,
+    #[command(flatten)]
+    output: Output,
     /// Be the process whose memory `resync` measures
     #[arg(long, hide = true)]
     resync_from: Option<String>,
@@ -93,8 +96,9 @@ pub fn run(options: &Options) -> Result<()> {
         let value = vec![7; options.value_bytes as usize];
         cluster.load((0..keys).map(|number| (full_key(&key(number)), &value[..])));
         let (version, bytes) = (cluster.version(), value.len());
-        print!("etcd {version}, a cluster of {members}, {keys} values of {bytes} bytes");
-        run(&Bench { cluster: &cluster, options, keys })?;
+        let caption =
+            format!("etcd {version}, a cluster of {members}, {keys} values of {bytes} bytes");
+        run(&Bench { cluster: &cluster, options, keys, caption })?;
     }
     Ok(())
 }
@@ -103,9 +107,14 @@ struct Bench<'a> {
     cluster: &'a Cluster,
     options: &'a Options,
     keys: u32,
+    caption: String,
 }
 
 impl Bench<'_> {
+    fn print(&self, table: Table) -> Result<()> {
+        Ok(self.options.output.print(&table.captioned(&self.caption))?)
+    }
+
     /// The endpoint of the member so many places after the leader.
     fn endpoint(&self, after_leader: usize) -> String {
         let mut endpoints = self.cluster.endpoints();

@@ -27,8 +27,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let root = ConnectOptions::new().with_user("root", PASSWORD);
     reads(bench, [mirror(PREFIX, &app)?, mirror(PREFIX, &root)?])?;
     let crowd = (0..CONNECTIONS).map(|_| mirror(&format!("{PREFIX}empty/"), &app));
-    restart(bench, &crowd.collect::<Result<Vec<_>>>()?);
-    Ok(())
+    restart(bench, &crowd.collect::<Result<Vec<_>>>()?)
 }
 
 /// Each follows a write to another prefix, which the watch has to prove that it has passed.
@@ -43,11 +42,10 @@ fn reads(bench: &Bench, mirrors: [Mirror; 2]) -> Result<()> {
     let mut table = Table::new(1, ["Linearizable read, ms", "Confined user", "root", "Ratio"]);
     let [app, root] = latencies.each_mut().map(|it| it.quantile(0.5).unwrap_or(0.0) / 1e6);
     table.row(["p50".to_owned(), number(app, 2), number(root, 2), number(app / root, 2)]);
-    println!("\n{table}");
-    Ok(())
+    bench.print(table)
 }
 
-fn restart(bench: &Bench, crowd: &[Mirror]) {
+fn restart(bench: &Bench, crowd: &[Mirror]) -> Result<()> {
     let mut table = Table::new(0, ["Connections", "From a restart until all read, s", "Sign-ins"]);
     for _ in 0..bench.options.runs {
         bench.cluster.kill(0);
@@ -57,5 +55,5 @@ fn restart(bench: &Bench, crowd: &[Mirror]) {
         let seconds = number(began.elapsed().as_secs_f64(), 1);
         table.row([crowd.len().to_string(), seconds, bench.cluster.sign_ins(0).to_string()]);
     }
-    println!("{table}");
+    bench.print(table)
 }

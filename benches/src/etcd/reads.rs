@@ -46,12 +46,12 @@ pub fn run(bench: &Bench) -> Result<()> {
     let local = pair(mirror.within(WINDOW), GetOptions::new().with_serializable());
     let strict = pair(mirror, GetOptions::new());
     let rows = [
-        ("within 100 ms, or serializable", &local, 256, None),
-        ("the same, beside a writer", &local, 256, Some(full_key(b"written"))),
-        ("linearizable", &strict, 256, None),
-        ("the same, beside a writer", &strict, 256, Some(full_key(b"written"))),
-        ("the same, beside a writer of another prefix", &strict, 256, Some("other".into())),
-        ("linearizable", &strict, 1, None),
+        ("Within 100 ms, against serializable", &local, 256, None),
+        ("Within 100 ms, beside a writer", &local, 256, Some(full_key(b"written"))),
+        ("Linearizable", &strict, 256, None),
+        ("Linearizable, beside a writer", &strict, 256, Some(full_key(b"written"))),
+        ("Linearizable, beside a writer of another prefix", &strict, 256, Some("other".into())),
+        ("Linearizable, alone", &strict, 1, None),
     ];
 
     let mut table = Table::new(1, ["Reads a second", "Tasks", "Mirror", "Client", "Ratio"]);
@@ -74,6 +74,5 @@ pub fn run(bench: &Bench) -> Result<()> {
         let cells = [tasks.to_string(), number(ours, 0), number(theirs, 0), number(ratio, 1)];
         table.row([name.to_owned()].into_iter().chain(cells));
     }
-    println!("\n{table}");
-    Ok(())
+    bench.print(table)
 }

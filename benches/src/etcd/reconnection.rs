@@ -36,6 +36,5 @@ pub fn run(bench: &Bench) -> Result<()> {
             ]);
         }
     }
-    println!("\n{table}");
-    Ok(())
+    bench.print(table)
 }

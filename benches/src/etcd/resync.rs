@@ -30,8 +30,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let mut table = Table::new(0, ["Keys"].into_iter().chain(COLUMNS));
     let cells = COLUMNS.map(|name| number(figures.get(name), 2));
     table.row([bench.keys.to_string()].into_iter().chain(cells));
-    println!("\n{table}");
-    Ok(())
+    bench.print(table)
 }
 
 pub fn measure(endpoint: &str) -> Result<()> {

@@ -26,8 +26,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let added = usage()?.into_iter().zip(before).map(|(now, then)| (now - then).to_string());
         table.row([name.to_owned()].into_iter().chain(added));
     }
-    println!("\n{table}");
-    Ok(())
+    bench.print(table)
 }
 
 /// This process's threads and descriptors.

@@ -61,8 +61,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let [ours, bare] = latencies.each_mut().map(|it| it.quantile(share).unwrap_or(0.0) / 1e3);
         table.row([name.to_owned(), number(ours, 1), number(bare, 1), number(ours / bare, 2)]);
     }
-    println!("\n{table}");
-    Ok(())
+    bench.print(table)
 }
 
 fn decode(value: &[u8]) -> u64 {

@@ -1,8 +1,6 @@
 //! Reads that find their key, beside quick_cache's `get`.
 
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,6 +9,7 @@ use furrballs::Mirror;
 use furrballs::mirror::Embedded;
 use furrballs_harness::report::{Table, number, progress};
 use furrballs_harness::stream::Zipf;
+use furrballs_peers::all_calls::at_once;
 use furrballs_peers::touch;
 use leafcache_delta::Lru;
 
@@ -70,13 +69,6 @@ fn each(keys: &[Key], read: impl Fn(&Key) -> Option<u64>) -> u64 {
     keys.iter().fold(0, |sum, key| sum ^ read(key).expect("every key is present"))
 }
 
-fn at_once<T>(future: impl Future<Output = T>) -> Option<T> {
-    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => None,
-    }
-}
-
 pub(super) fn quiet(options: &Options) -> Result<()> {
     let subjects = Subjects::new(options)?;
     let Subjects { mirror, store, value, .. } = &subjects;
@@ -106,7 +98,9 @@ pub(super) fn quiet(options: &Options) -> Result<()> {
         ("`get`, remote, inside a window", &|keys| {
             each(keys, |key| windowed.get(key).unwrap().as_deref().map(touch))
         }),
-        ("`get_with`, the same", &|keys| each(keys, |key| windowed.get_with(key, touch).ok()?)),
+        ("`get_with`, remote, inside a window", &|keys| {
+            each(keys, |key| windowed.get_with(key, touch).ok()?)
+        }),
         ("`get`, with `Lru` payloads", &|keys| {
             each(keys, |key| alone.get(key).unwrap().as_deref().map(touch))
         }),
@@ -121,7 +115,10 @@ pub(super) fn quiet(options: &Options) -> Result<()> {
     drop(bar);
     subjects.ensure_all_were_hits()?;
 
-    let mut table = Table::new(1, ["Hit", "Zipf 0.99, M/s", "Ratio", "Uniform, M/s", "Ratio"]);
+    let mut table = Table::new(
+        1,
+        ["Hit", "Zipf 0.99, M/s", "Zipf 0.99, ratio", "Uniform, M/s", "Uniform, ratio"],
+    );
     for (index, (name, _)) in readers.iter().enumerate() {
         let figures = runs.iter().flat_map(|runs| {
             let ratio = middle(runs, |run| run[index] / run[0]);
@@ -129,8 +126,7 @@ pub(super) fn quiet(options: &Options) -> Result<()> {
         });
         table.row([name.to_string()].into_iter().chain(figures));
     }
-    println!("{table}\n");
-    Ok(())
+    Ok(options.output.print(&table)?)
 }
 
 /// Runs `measure` while another thread writes `keys` at `rate`. Returns the rate reached too.
@@ -171,12 +167,13 @@ pub(super) fn beside_a_writer(options: &Options) -> Result<()> {
     let headings = [
         "Keys",
         "Changes a second",
+        "Reached",
         "`get`, M/s",
         "To quick_cache alone",
         "To quick_cache with a writer",
         "Changes a refresh",
     ];
-    let mut table = Table::new(1, headings);
+    let mut table = Table::new(2, headings);
     let bar = progress((SKEWS.len() * options.rates.len()) as u64);
     for skew in SKEWS {
         let (streams, changes) = (subjects.streams(skew), subjects.stream(skew, u64::MAX));
@@ -197,6 +194,7 @@ pub(super) fn beside_a_writer(options: &Options) -> Result<()> {
             let runs: Vec<_> = (0..options.runs).map(run).collect();
             table.row([
                 if skew == 0.0 { "Uniform".into() } else { format!("Zipf {skew}") },
+                if rate.is_finite() { rate.to_string() } else { "no pause".into() },
                 number(middle(&runs, |run| run.rate), 0),
                 number(middle(&runs, |run| run.mirror), 1),
                 number(middle(&runs, |run| run.mirror / run.undisturbed), 2),
@@ -207,6 +205,6 @@ pub(super) fn beside_a_writer(options: &Options) -> Result<()> {
         }
     }
     drop(bar);
-    println!("{table}\n");
+    options.output.print(&table)?;
     subjects.ensure_all_were_hits()
 }

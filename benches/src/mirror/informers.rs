@@ -43,7 +43,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
         }
         table.row(cells);
     }
-    println!("{table}\n\nThe first listing, which sorts: {first:.0} ns a key");
+    options.output.print(&table)?;
 
     let (mut subscription, keys) = (mirror.subscribe("")?, Vec::from_iter(all_keys(options.keys)));
     let times = keys.chunks(WRITES_AN_EVENT).map(|keys| {
@@ -56,8 +56,10 @@ pub(super) fn run(options: &Options) -> Result<()> {
         })
     });
     let time = number(median(times.collect::<Result<Vec<_>>>()?), 0);
-    println!("An event of {WRITES_AN_EVENT} changes, with its refresh: {time} ns a change\n");
-    Ok(())
+    let mut table = Table::new(1, ["Call", "ns a key"]);
+    table.row(["The first listing, which sorts".to_owned(), number(first, 0)]);
+    table.row([format!("An event of {WRITES_AN_EVENT} changes, with its refresh"), time]);
+    Ok(options.output.print(&table)?)
 }
 
 /// The time of `work`, divided by the count that it returns.

@@ -17,6 +17,7 @@ use furrballs::mirror::Embedded;
 use furrballs::mirror::protocol::{
     Delta, Fault, Gate, LeafId, Lookup, Primary, Pull, Reply, Routes,
 };
+use furrballs_harness::report::Output;
 use furrballs_harness::stream::scattered;
 
 #[derive(Args)]
@@ -42,6 +43,8 @@ pub struct Options {
     /// Milliseconds in a run
     #[arg(long, default_value_t = 150, value_parser = value_parser!(u64).range(1..))]
     millis: u64,
+    #[command(flatten)]
+    output: Output,
 }
 
 fn rate(text: &str) -> Result<f64> {

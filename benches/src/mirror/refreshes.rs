@@ -22,9 +22,9 @@ pub(super) fn run(options: &Options) -> Result<()> {
     let headings = [
         "Rows",
         "Empty delta, ns",
-        "Rows sent",
+        "Its rows",
         "10 changes, ns",
-        "Rows sent",
+        "Their rows",
         "Snapshot, ms",
         "ns a row",
         "Bytes a row beyond its key",
@@ -62,7 +62,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
         cells.push(number(row_bytes - size_of::<Key>() as f64, 1));
         table.row(cells);
     }
-    println!("{table}\n");
+    options.output.print(&table)?;
     shared_refreshes(options)
 }
 
@@ -88,6 +88,7 @@ fn shared_refreshes(options: &Options) -> Result<()> {
         reads.into_iter().try_for_each(|read| read.map(drop))?;
         most = most.max(remote.calls.load(Relaxed));
     }
-    println!("{READERS} threads that each need a refresh of {latency:?}: at most {most} calls");
-    Ok(())
+    let mut table = Table::new(1, ["Threads that each need a refresh", "Most calls"]);
+    table.row([format!("{READERS}, with a latency of {latency:?}"), most.to_string()]);
+    Ok(options.output.print(&table)?)
 }

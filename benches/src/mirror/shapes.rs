@@ -59,8 +59,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
     for shape in progress(SHAPES.len() as u64).wrap_iter(SHAPES.into_iter()) {
         table.row(shape.measure(options)?);
     }
-    println!("{table}\n");
-    Ok(())
+    Ok(options.output.print(&table)?)
 }
 
 impl Shape {

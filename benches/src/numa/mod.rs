@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 use furrballs::Topology;
+use furrballs_harness::report::Output;
 
 use self::traffic::Pattern;
 
@@ -41,9 +42,8 @@ pub struct Options {
     /// The timed runs of which the median is taken
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=1000))]
     rounds: u32,
-    /// Print a JSON object for each row instead of tables
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -63,7 +63,7 @@ fn compare(options: &Options, machines: &[Topology], title: &str) -> Result<()> 
         rows.push(run(options, machine, pattern, variant)?);
     }
     drop(bar);
-    if options.json {
+    if options.output.json {
         return Ok(rows.iter().try_for_each(print_json)?);
     }
     let headings = "nodes,workload,settings,hit %,remote %,directed %,probes,moves/1000,cost,Mop/s";
@@ -85,8 +85,7 @@ fn compare(options: &Options, machines: &[Topology], title: &str) -> Result<()> 
         ];
         table.row(cells.into_iter().take(columns));
     }
-    println!("{title}\n\n{table}\n");
-    Ok(())
+    Ok(options.output.print(&table.captioned(title))?)
 }
 
 /// The nodes on which threads can run, each with the number of them.

@@ -39,7 +39,7 @@ pub fn run(options: &Options) -> Result<()> {
     });
     let rows: Vec<Row> = rows.collect::<Result<_>>()?;
     drop(bar);
-    if options.json {
+    if options.output.json {
         return Ok(rows.iter().try_for_each(print_json)?);
     }
     let headings = "cell,two nodes,with the annex,one node,quick_cache,x one node,x quick_cache";
@@ -50,9 +50,9 @@ pub fn run(options: &Options) -> Result<()> {
         let speeds = speeds.map(|speed| number(speed, 1));
         table.row([row.cell.to_owned()].into_iter().chain(speeds).chain(ratios));
     }
-    println!("Two threads on simulated nodes, Mop/s. This times the code, and is no NUMA speed.");
-    println!("\n{table}\n");
-    Ok(())
+    let caption =
+        "Two threads on simulated nodes, Mop/s. This times the code, and is no NUMA speed.";
+    Ok(options.output.print(&table.captioned(caption))?)
 }
 
 fn cell(options: &Options, cell: &'static str, traffic: Traffic) -> Result<Row> {

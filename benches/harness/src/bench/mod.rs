@@ -43,7 +43,7 @@ pub fn run(options: &Options, contenders: &[Contender]) -> Result<()> {
         }
     }
     let failures = run_interleaved(&mut comparisons, options);
-    if options.json {
+    if options.output.json {
         results::print_rows(&comparisons)?;
     } else {
         results::print_tables(&comparisons)?;

@@ -10,6 +10,7 @@ use furrballs_peers::{Call, KeyId, Types};
 use itertools::Itertools;
 
 use super::cells::{self, Cell, RANDOM};
+use crate::report::Output;
 
 /// Leaves numbers for the keys that are never stored, and for calibration.
 const MOST_KEYS: i64 = KeyId::LIMIT as i64 / 4;
@@ -59,9 +60,8 @@ pub struct Options {
     /// Seconds for which a run's throughput is timed
     #[arg(long, default_value = "0.2", value_parser = |text: &str| real(text, 0.001, 3600.0).map(Duration::from_secs_f64))]
     pub(super) duration: Duration,
-    /// Print a JSON object for each row instead of tables
-    #[arg(long)]
-    pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) output: Output,
     /// Draw the throughputs in this SVG file
     #[arg(long, value_name = "FILE")]
     pub(super) svg: Option<PathBuf>,

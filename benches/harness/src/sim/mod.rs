@@ -94,7 +94,7 @@ pub fn run(options: &Options, known: &[(&str, Policy)]) -> Result<()> {
                 at_size.iter().find(|row| row.policy == BASELINE).map(|row| row.miss_ratio);
             for mut row in at_size {
                 row.avoided = baseline.map(|baseline| 1.0 - row.miss_ratio / baseline);
-                if options.json {
+                if options.output.json {
                     bar.suspend(|| print_json(&row))?;
                 }
                 rows.push(row);
@@ -102,7 +102,7 @@ pub fn run(options: &Options, known: &[(&str, Policy)]) -> Result<()> {
         }
     }
     ensure!(!rows.is_empty(), "nothing could be replayed at these sizes");
-    if !options.json {
+    if !options.output.json {
         results::print_tables(&rows)?;
     }
     options.svg.as_ref().map_or(Ok(()), |path| results::draw(path, &rows))

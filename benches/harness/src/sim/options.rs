@@ -8,6 +8,7 @@ use clap::Args;
 use furrballs_peers::KeyId;
 
 use crate::bench::between;
+use crate::report::Output;
 use crate::trace::Dialect;
 
 /// Replays traces to help choose a policy and a size.
@@ -38,9 +39,8 @@ pub struct Options {
     /// Spread the requests to Furrballs over this many simulated nodes, of at least 256KiB each
     #[arg(long, value_parser = between(1, 64))]
     pub(super) nodes: Option<usize>,
-    /// Print a JSON object for each row instead of a table
-    #[arg(long)]
-    pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) output: Output,
     /// Draw the miss-ratio curves in this SVG file
     #[arg(long, value_name = "FILE")]
     pub(super) svg: Option<PathBuf>,
