@@ -56,18 +56,18 @@ fn a_pin_is_counted_or_obeys_the_new_limit() {
     });
 }
 
-/// Loom reports an access to its cell that is not ordered with the others.
-#[test]
-fn a_finished_loan_happens_before_the_reuse() {
+/// Two readers, with these numbers, borrow a record while its owner reuses it. Loom reports an access to
+/// its cell that is not ordered with the others.
+fn lend_beside_the_owner(readers: [usize; 2]) {
     struct Shared(Pins, AtomicBool, loom::cell::UnsafeCell<()>);
-    loom::model(|| {
+    loom::model(move || {
         #[expect(clippy::arc_with_non_send_sync, reason = "loom's threads share one real thread")]
-        let shared = Arc::new(Shared(Pins::new(2), AtomicBool::new(true), ().into()));
-        let readers = [(); 2].map(|()| {
+        let shared = Arc::new(Shared(Pins::new(4), AtomicBool::new(true), ().into()));
+        let readers = readers.map(|reader| {
             let shared = shared.clone();
             thread::spawn(move || {
                 let Shared(pins, reachable, record) = &*shared;
-                let _pin = pins.pin(0, (POOL, Location::default()), 0, 0).unwrap();
+                let _pin = pins.pin(reader, (POOL, Location::default()), 0, 0).unwrap();
                 if reachable.load(Relaxed) {
                     record.with(|_| ());
                 }
@@ -80,6 +80,17 @@ fn a_finished_loan_happens_before_the_reuse() {
         }
         readers.into_iter().for_each(|reader| reader.join().unwrap());
     });
+}
+
+#[test]
+fn a_finished_loan_happens_before_the_reuse() {
+    lend_beside_the_owner([0, 0]);
+}
+
+/// The readers race to raise the count of used slots, and the first may rely on the second's raise.
+#[test]
+fn no_pin_lies_beyond_the_used_slots() {
+    lend_beside_the_owner([0, 1]);
 }
 
 /// A reader trades its pin for a share while the owner overwrites the record, or else retires it, reuses
