@@ -19,6 +19,16 @@ impl<K, V, S> ObjectCache<K, V, S> {
     /// |---|---|
     /// | `furrballs_{hits, misses, evictions, expirations}_total` | counter |
     /// | `furrballs_entries`, `furrballs_weight`, `furrballs_capacity_weight` | gauge |
+    ///
+    /// ```no_run
+    /// # use furrballs::ObjectCache;
+    /// # use std::time::Duration;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// std::thread::spawn(move || loop {
+    ///     ages.record_metrics("ages");
+    ///     std::thread::sleep(Duration::from_secs(10));
+    /// });
+    /// ```
     pub fn record_metrics(&self, name: &str) {
         let (stats, labels) = (self.stats(), [("cache", name.to_owned())]);
         let counts = [stats.hits, stats.misses, stats.evictions, stats.expirations];
@@ -46,6 +56,17 @@ impl Cache {
     /// | `furrballs_{remote_hits, directed_hits, migrations}_total` | counter |
     /// | `furrballs_entries`, `furrballs_mirrored_entries`, `furrballs_{capacity, garbage}_bytes` | gauge |
     /// | `furrballs_resident_bytes`, by `part`: pages, index, policy, numa, bookkeeping, spare, peers | gauge |
+    ///
+    /// ```no_run
+    /// # use furrballs::Cache;
+    /// # use std::time::Duration;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// std::thread::spawn(move || loop {
+    ///     cache.record_metrics("pages");
+    ///     std::thread::sleep(Duration::from_secs(10));
+    /// });
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn record_metrics(&self, name: &str) {
         let (stats, cache) = (self.stats(), ("cache", name.to_owned()));
         let labels = [cache.clone()];

@@ -1,10 +1,9 @@
 //! Calls that go through every entry.
 
 use crate::bytes::Scan;
-
 use crate::{Cache, Value};
 
-/// Copies of a cache's keys and values: see [`Cache::iter`].
+/// A cache's keys and values: see [`Cache::iter`].
 pub struct Iter<'a> {
     cache: &'a Cache,
     scan: Scan<'a>,
@@ -39,6 +38,16 @@ impl Cache {
     ///
     /// A key that is present throughout is seen exactly once, and no key is seen twice. One that is
     /// added or removed meanwhile may or may not be seen. Being seen is not an access.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:1", "Ada")?;
+    /// for (key, value) in cache.iter() {
+    ///     assert!(key == "user:1" && value == "Ada");
+    /// }
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn iter(&self) -> Iter<'_> {
         Iter { cache: self, scan: Scan::new(self.reader()) }
     }
@@ -46,12 +55,33 @@ impl Cache {
     /// Removes the entries for which `keep` returns false. It sees them as [`iter`](Self::iter)
     /// does; a value that is written after `keep` has judged its key stays, even if its bytes are equal.
     /// Loads that are in progress store nothing.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:1", "Ada")?;
+    /// cache.insert("session:1", "open")?;
+    /// cache.retain(|key, _value| !key.starts_with(b"session:"));
+    /// assert_eq!(cache.len(), 1);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    #[doc(alias = "invalidate_entries_if")]
     pub fn retain(&self, keep: impl FnMut(&[u8], &[u8]) -> bool) {
         Scan::new(self.reader()).retain(keep);
     }
 
     /// Removes every entry that was present when the call began, and returns the memory to the system.
     /// Loads that are in progress store nothing.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:1", "Ada")?;
+    /// cache.clear();
+    /// assert!(cache.is_empty());
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    #[doc(alias = "invalidate_all")]
     pub fn clear(&self) {
         Scan::new(self.reader()).clear();
     }

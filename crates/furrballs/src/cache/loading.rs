@@ -32,6 +32,7 @@ impl Cache {
     /// assert_eq!(cache.get_or_insert_with("page", || "rendered again"), "rendered");
     /// # Ok::<(), furrballs::Error>(())
     /// ```
+    #[doc(alias("get_with", "get_with_by_ref", "or_insert_with"))]
     #[inline]
     pub fn get_or_insert_with<V: AsRef<[u8]>>(
         &self,
@@ -44,10 +45,19 @@ impl Cache {
 
     /// As [`get_or_insert_with`](Self::get_or_insert_with), for a loader that can fail.
     ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// assert!(cache.try_get_or_insert_with("absent.txt", || std::fs::read("absent.txt")).is_err());
+    /// assert!(!cache.contains_key("absent.txt"));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// The error of this call's own `load`. It is not cached. Waiters then run their own loaders,
     /// all at once; [`get_or_load`](Self::get_or_load) gives them the error instead.
+    #[doc(alias("optionally_get_with", "or_optionally_insert_with"))]
     #[inline]
     pub fn try_get_or_insert_with<V: AsRef<[u8]>, E>(
         &self,
@@ -80,6 +90,7 @@ impl Cache {
     ///
     /// The error of the load that this call ran or waited for. It is not cached. If a load fails with
     /// an error of another type, this call runs its own.
+    #[doc(alias("try_get_with", "or_try_insert_with"))]
     #[inline]
     pub fn get_or_load<V: AsRef<[u8]>, E: Send + Sync + 'static>(
         &self,
@@ -105,6 +116,7 @@ impl Cache {
     /// # Errors
     ///
     /// As for [`get_or_load`](Self::get_or_load).
+    #[doc(alias = "or_insert_with_if")]
     #[inline]
     pub fn reload_if<V: AsRef<[u8]>, E: Send + Sync + 'static>(
         &self,
@@ -146,6 +158,15 @@ impl Cache {
     /// Blocking and async callers share loads. A blocked thread could be the one that the load needs,
     /// so it takes over after a second, or at once if the load began on that thread. A task has no
     /// timer, so `load` must not wait for another task that asks for the same key.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # pollster::block_on(async {
+    /// # let cache = Cache::new(1 << 20)?;
+    /// assert_eq!(cache.get_or_insert_async("page", async { "rendered" }).await, "rendered");
+    /// # Ok::<(), furrballs::Error>(())
+    /// # }).unwrap();
+    /// ```
     #[inline]
     pub fn get_or_insert_async<V: AsRef<[u8]>>(
         &self,
@@ -157,6 +178,16 @@ impl Cache {
     }
 
     /// As [`get_or_insert_async`](Self::get_or_insert_async), for a loader that can fail.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # pollster::block_on(async {
+    /// # let cache = Cache::new(1 << 20)?;
+    /// # async fn query(_: &str) -> std::io::Result<&'static str> { Ok("Ada") }
+    /// assert_eq!(cache.try_get_or_insert_async("user:1", query("user:1")).await?, "Ada");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -174,6 +205,17 @@ impl Cache {
 
     /// As [`get_or_load`](Self::get_or_load), for any async runtime.
     ///
+    /// ```
+    /// # use furrballs::{Cache, Loaded};
+    /// # pollster::block_on(async {
+    /// # let cache = Cache::new(1 << 20)?;
+    /// # async fn query(_: &str) -> std::io::Result<&'static str> { Ok("Ada") }
+    /// let load = async { query("user:1").await.map(Loaded::Insert) };
+    /// assert_eq!(cache.get_or_load_async("user:1", load).await?, "Ada");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`get_or_load`](Self::get_or_load).
@@ -187,6 +229,18 @@ impl Cache {
     }
 
     /// As [`reload_if`](Self::reload_if), for any async runtime.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, Loaded};
+    /// # pollster::block_on(async {
+    /// # let cache = Cache::new(1 << 20)?;
+    /// # async fn sign_in() -> std::io::Result<&'static str> { Ok("fresh") }
+    /// cache.insert("token", "revoked")?;
+    /// let load = async { sign_in().await.map(Loaded::Insert) };
+    /// assert_eq!(cache.reload_if_async("token", |token| token == b"revoked", load).await?, "fresh");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///

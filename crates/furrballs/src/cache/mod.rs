@@ -34,6 +34,13 @@ impl RefUnwindSafe for Cache {}
 impl Cache {
     /// A cache that keeps at most `capacity` bytes resident, on every node that it is allowed.
     ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// let cache = Cache::new(256 << 20)?;
+    /// assert_eq!(cache.capacity(), 256 << 20);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`Builder::build`].
@@ -42,6 +49,15 @@ impl Cache {
     }
 
     /// The settings for a cache of `capacity` bytes.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # use std::time::Duration;
+    /// let cache = Cache::builder(256 << 20).time_to_live(Duration::from_secs(60)).build()?;
+    /// cache.insert("token", "secret")?;
+    /// assert!(cache.time_left("token") <= Some(Duration::from_secs(60)));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn builder(capacity: usize) -> Builder {
         Builder::new(capacity)
     }
@@ -53,6 +69,15 @@ impl Cache {
 
     /// A handle to the same cache whose home is `node`, whichever thread uses it. If that node has
     /// no memory for the cache, the nearest that has stands in.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// let first = cache.on_node(cache.node_stats()[0].node)?;
+    /// first.insert("user:1", "Ada")?;
+    /// assert_eq!(cache.get("user:1").unwrap(), "Ada");
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -88,6 +113,15 @@ impl Cache {
 
     /// Stores a value, replacing any older one and its deadline.
     ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:1", "Ada")?;
+    /// assert!(cache.insert("user:1", vec![0; 1 << 20]).is_err());
+    /// assert_eq!(cache.get("user:1"), None);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::KeyTooLong`] above 64 KiB; [`Error::EntryTooLarge`] if key and value pass a quarter
@@ -99,6 +133,15 @@ impl Cache {
     }
 
     /// As [`insert`](Self::insert), for an entry that expires after `ttl`. `Duration::MAX` is never.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # use std::time::Duration;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert_with_ttl("token", "secret", Duration::from_secs(60))?;
+    /// assert!(cache.time_left("token") <= Some(Duration::from_secs(60)));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn insert_with_ttl(
         &self,
@@ -111,6 +154,16 @@ impl Cache {
 
     /// A key's value: shared from 4 KiB, and otherwise a copy. It is a miss if the system refuses the memory
     /// for a copy.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:1", "Ada")?;
+    /// let name = cache.get("user:1").unwrap();
+    /// cache.clear();
+    /// assert_eq!(name, "Ada");
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value> {
         self.store.get(self.home.as_deref(), self.key(key.as_ref()))
@@ -118,6 +171,14 @@ impl Cache {
 
     /// Calls `read` on a key's value, without an allocation. One over 1 KiB is not even copied, unless
     /// the values on loan outnumber a few for each CPU.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:1", "Ada")?;
+    /// assert_eq!(cache.get_with("user:1", |name| name.len()), Some(3));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn get_with<R>(&self, key: impl AsRef<[u8]>, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
         self.get_with_in(Namespace::USER, key.as_ref(), read)
@@ -125,12 +186,31 @@ impl Cache {
 
     /// Calls `read` with the position and value of each key that is present, in order. It is several
     /// times faster than single reads of a large cache, because the keys' memory loads overlap.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:2", "Grace")?;
+    /// let mut lengths = [None; 2];
+    /// cache.get_many(&["user:1", "user:2"], |position, name| lengths[position] = Some(name.len()));
+    /// assert_eq!(lengths, [None, Some(5)]);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K], read: impl FnMut(usize, &[u8])) {
         self.get_many_in(Namespace::USER, keys, read);
     }
 
     /// Whether a key is present. This is not an access: it changes no score, deadline or statistic.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:1", "Ada")?;
+    /// assert!(cache.contains_key("user:1"));
+    /// assert_eq!(cache.stats().hits, 0);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn contains_key(&self, key: impl AsRef<[u8]>) -> bool {
         self.reader().contains(self.key(key.as_ref()))
@@ -138,11 +218,31 @@ impl Cache {
 
     /// How long a key has left, if it is present: `Duration::MAX` if it never expires. This is not an
     /// access.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # use std::time::Duration;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("logo", "for ever")?;
+    /// assert_eq!(cache.time_left("logo"), Some(Duration::MAX));
+    /// assert_eq!(cache.time_left("absent"), None);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn time_left(&self, key: impl AsRef<[u8]>) -> Option<Duration> {
         self.reader().time_left(self.key(key.as_ref()))
     }
 
     /// Removes a key, and says whether it was present.
+    ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// cache.insert("user:1", "Ada")?;
+    /// assert!(cache.remove("user:1"));
+    /// assert!(!cache.remove("user:1"));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    #[doc(alias = "invalidate")]
     #[inline]
     pub fn remove(&self, key: impl AsRef<[u8]>) -> bool {
         self.remove_in(Namespace::USER, key.as_ref())

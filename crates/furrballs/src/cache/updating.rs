@@ -8,9 +8,18 @@ use crate::{Cache, Error, Update, Value};
 impl Cache {
     /// Stores a value unless the key is present, and says whether it did.
     ///
+    /// ```
+    /// # use furrballs::Cache;
+    /// # let cache = Cache::new(1 << 20)?;
+    /// assert!(cache.insert_if_absent("leader", "Ada")?);
+    /// assert!(!cache.insert_if_absent("leader", "Grace")?);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`insert`](Self::insert), except that a value that is present stays.
+    #[doc(alias = "or_insert")]
     pub fn insert_if_absent(
         &self,
         key: impl AsRef<[u8]>,
@@ -41,6 +50,7 @@ impl Cache {
     ///
     /// As for [`insert`](Self::insert). If it is the memory for a copy that is refused, the key is left
     /// as it is.
+    #[doc(alias("entry", "and_compute_with", "and_upsert_with"))]
     pub fn compute<V: AsRef<[u8]>>(
         &self,
         key: impl AsRef<[u8]>,

@@ -77,28 +77,76 @@ fn decode_entries<K: Codec, V: Codec>(
 impl<K: Codec, V: Codec> TypedMirror<K, V> {
     /// A mirror of `primary` with its values in `cache`. For other settings, build a [`Mirror`] and
     /// convert it.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// let store = furrballs::mirror::Embedded::new();
+    /// let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(64 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert!(names.exists("user:1")?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn new(primary: impl Primary, cache: &Cache) -> Self {
         Mirror::new(primary, cache).into()
     }
 
     /// The same handle as bytes, for all that needs no type: `refresh`, `stats`, `age` and so on.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// names.untyped().refresh()?;
+    /// assert_eq!(names.untyped().stats().rows, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn untyped(&self) -> &Mirror {
         &self.mirror
     }
 
     /// A handle whose reads may miss writes that finished less than `window` before them.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # use std::time::Duration;
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// let recent = names.within(Duration::from_millis(100));
+    /// assert_eq!(recent.get("user:1")?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[must_use]
     pub fn within(&self, window: Duration) -> Self {
         self.mirror.within(window).into()
     }
 
     /// A handle that serves data up to `max_age` old while the primary is unavailable.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # use std::time::Duration;
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// let hardy = names.stale_if_unavailable(Duration::from_secs(3600));
+    /// assert_eq!(hardy.get("user:1")?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[must_use]
     pub fn stale_if_unavailable(&self, max_age: Duration) -> Self {
         self.mirror.stale_if_unavailable(max_age).into()
     }
 
     /// The value of `key`, unless it is absent, deleted or expired.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.get("user:1")?, Some("Ada".to_owned()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn get(&self, key: impl AsKey<K>) -> Result<Option<V::Owned>, Error> {
         if V::FROM_VALUE.is_some() {
@@ -108,6 +156,15 @@ impl<K: Codec, V: Codec> TypedMirror<K, V> {
     }
 
     /// Lends the value of `key` to `read`. Strings and bytes are not copied.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.get_with("user:1", str::len)?, Some(3));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn get_with<R>(
         &self,
@@ -119,12 +176,32 @@ impl<K: Codec, V: Codec> TypedMirror<K, V> {
     }
 
     /// [`get`](Self::get) for async tasks.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # pollster::block_on(async {
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.get_async("user:1").await?, Some("Ada".to_owned()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn get_async(&self, key: impl AsKey<K>) -> Result<Option<V::Owned>, Error> {
         let key = copy_key(key)?;
         decode_found::<V>(self.mirror.get_async(key).await?)
     }
 
     /// The values of `keys`, in order. They show each atomic batch wholly or not at all.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.get_many(["user:1", "user:2"])?, [Some("Ada".to_owned()), None]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn get_many(
         &self,
         keys: impl IntoIterator<Item = impl AsKey<K>>,
@@ -134,6 +211,17 @@ impl<K: Codec, V: Codec> TypedMirror<K, V> {
     }
 
     /// [`get_many`](Self::get_many) for async tasks.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # pollster::block_on(async {
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.get_many_async(["user:1", "user:2"]).await?, [Some("Ada".to_owned()), None]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn get_many_async(
         &self,
         keys: impl IntoIterator<Item = impl AsKey<K>>,
@@ -143,22 +231,62 @@ impl<K: Codec, V: Codec> TypedMirror<K, V> {
     }
 
     /// Whether `key` has a value. It is not decoded.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert!(names.exists("user:1")?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn exists(&self, key: impl AsKey<K>) -> Result<bool, Error> {
         self.mirror.exists(encode_key(key)?)
     }
 
     /// [`exists`](Self::exists) for async tasks.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # pollster::block_on(async {
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert!(names.exists_async("user:1").await?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn exists_async(&self, key: impl AsKey<K>) -> Result<bool, Error> {
         let key = copy_key(key)?;
         self.mirror.exists_async(key).await
     }
 
     /// The current value of `key` and its version, from the primary whatever the window.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// let written = store.put("user:1", "Ada");
+    /// assert_eq!(names.get_versioned("user:1")?.unwrap().timestamp, written);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn get_versioned(&self, key: impl AsKey<K>) -> Result<Option<Versioned<V::Owned>>, Error> {
         decode_versioned::<V>(self.mirror.get_versioned(encode_key(key)?)?)
     }
 
     /// [`get_versioned`](Self::get_versioned) for async tasks.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # pollster::block_on(async {
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// let written = store.put("user:1", "Ada");
+    /// assert_eq!(names.get_versioned_async("user:1").await?.unwrap().timestamp, written);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn get_versioned_async(
         &self,
         key: impl AsKey<K>,
@@ -168,21 +296,61 @@ impl<K: Codec, V: Codec> TypedMirror<K, V> {
     }
 
     /// The keys whose encoding begins with `prefix`, as of one state. `""` lists them all.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.keys("user:")?, ["user:1"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn keys(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<K::Owned>, Error> {
         decode_keys::<K>(self.mirror.keys(prefix)?)
     }
 
     /// [`keys`](Self::keys) for async tasks.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # pollster::block_on(async {
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.keys_async("user:").await?, ["user:1"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn keys_async(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<K::Owned>, Error> {
         decode_keys::<K>(self.mirror.keys_async(prefix).await?)
     }
 
     /// As [`keys`](Self::keys), with the values.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.entries("user:")?, [("user:1".to_owned(), "Ada".to_owned())]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn entries(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<Entry<K, V>>, Error> {
         decode_entries::<K, V>(self.mirror.entries(prefix)?)
     }
 
     /// [`entries`](Self::entries) for async tasks.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # pollster::block_on(async {
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// store.put("user:1", "Ada");
+    /// assert_eq!(names.entries_async("user:").await?, [("user:1".to_owned(), "Ada".to_owned())]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn entries_async(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<Entry<K, V>>, Error> {
         decode_entries::<K, V>(self.mirror.entries_async(prefix).await?)
     }
@@ -191,6 +359,16 @@ impl<K: Codec, V: Codec> TypedMirror<K, V> {
 impl<K: Codec + 'static, V: Codec + 'static> TypedMirror<K, V> {
     /// Reports the writes to keys whose encoding begins with `prefix`. An event that cannot be
     /// decoded is an error, and the next is [`Event::Lagged`](super::Event::Lagged).
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// let mut users = names.subscribe("user:")?;
+    /// store.put("user:1", "Ada");
+    /// assert!(matches!(users.recv()?, furrballs::mirror::Event::Changed(_)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn subscribe(
         &self,
         prefix: impl AsRef<[u8]>,
@@ -199,6 +377,18 @@ impl<K: Codec + 'static, V: Codec + 'static> TypedMirror<K, V> {
     }
 
     /// [`subscribe`](Self::subscribe) for async tasks.
+    ///
+    /// ```
+    /// # use furrballs::{Cache, TypedMirror};
+    /// # pollster::block_on(async {
+    /// # let store = furrballs::mirror::Embedded::new();
+    /// # let names = TypedMirror::<String, String>::new(store.clone(), &Cache::new(1 << 20)?);
+    /// let mut users = names.subscribe_async("user:").await?;
+    /// store.put("user:1", "Ada");
+    /// assert!(matches!(users.recv_async().await?, furrballs::mirror::Event::Changed(_)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn subscribe_async(
         &self,
         prefix: impl AsRef<[u8]>,

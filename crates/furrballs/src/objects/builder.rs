@@ -31,6 +31,11 @@ impl<K, V> ObjectBuilder<K, V> {
     }
 
     /// Fixes the hash function, as [`Builder::seed`](crate::Builder::seed) does.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// let names = ObjectCache::<u64, String>::builder(100).seed(7).build();
+    /// ```
     pub fn seed(self, seed: u64) -> Self {
         self.hasher(KeyHasher::with_seed(seed))
     }
@@ -60,18 +65,35 @@ impl<K, V, S> ObjectBuilder<K, V, S> {
 
     /// Sizes the index for this many entries at once, which makes the first fill faster. By default it
     /// grows with the entries.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// let names = ObjectCache::<u64, String>::builder(10_000).initial_entries(10_000).build();
+    /// ```
+    #[doc(alias = "initial_capacity")]
     pub fn initial_entries(mut self, entries: usize) -> Self {
         self.settings.initial_entries = entries;
         self
     }
 
     /// The eviction policy.
+    ///
+    /// ```
+    /// # use furrballs::{ObjectCache, Policy};
+    /// let ages = ObjectCache::builder(2).policy(Policy::Lru).build();
+    /// ages.insert("ada", 36);
+    /// ages.insert("grace", 85);
+    /// ages.get(&"ada");
+    /// ages.insert("edsger", 72);
+    /// assert!(!ages.contains_key(&"grace"));
+    /// ```
+    #[doc(alias = "eviction_policy")]
     pub fn policy(mut self, policy: Policy) -> Self {
         self.settings.policy = policy;
         self
     }
 
-    expiry_setters!();
+    expiry_setters!("let builder = furrballs::ObjectCache::<u64, String>::builder(100);");
 
     /// Computes each entry's time to live as it is written, unless the write names one. This takes the
     /// place of [`time_to_live`](Self::time_to_live). `Duration::MAX` is for ever.
@@ -86,6 +108,7 @@ impl<K, V, S> ObjectBuilder<K, V, S> {
     /// hosts.insert("unknown.example".to_owned(), None);
     /// assert!(hosts.time_left("unknown.example") <= Some(Duration::from_secs(5)));
     /// ```
+    #[doc(alias = "expire_after")]
     pub fn time_to_live_with(
         mut self,
         lifetime: impl Fn(&K, &V) -> Duration + Send + Sync + 'static,
@@ -101,6 +124,18 @@ impl<K, V, S> ObjectBuilder<K, V, S> {
     /// A read never runs it. It is never called from within itself: what its own calls remove follows
     /// when it has returned. If it panics, that is logged and the call goes on. Dropping the cache does
     /// not call it.
+    ///
+    /// ```
+    /// # use furrballs::{Cause, ObjectCache};
+    /// let (sender, removals) = std::sync::mpsc::channel();
+    /// let ages = ObjectCache::<&str, u32>::builder(100)
+    ///     .removal_listener(move |_, &age, cause| _ = sender.send((age, cause)))
+    ///     .build();
+    /// ages.insert("ada", 36);
+    /// ages.insert("ada", 37);
+    /// assert_eq!(removals.try_recv(), Ok((36, Cause::Replaced)));
+    /// ```
+    #[doc(alias = "eviction_listener")]
     pub fn removal_listener(
         mut self,
         listener: impl Fn(&K, &V, Cause) + Send + Sync + 'static,
@@ -111,11 +146,22 @@ impl<K, V, S> ObjectBuilder<K, V, S> {
 
     /// Replaces the hash function: with `std::hash::RandomState`, say, if keys are chosen by people who
     /// can watch the cache's timing. Keys that collide are slow, but never get each other's values.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// let ages = ObjectCache::<String, u32>::builder(100).hasher(std::hash::RandomState::new()).build();
+    /// ```
+    #[doc(alias = "build_with_hasher")]
     pub fn hasher<H>(self, hasher: H) -> ObjectBuilder<K, V, H> {
         ObjectBuilder { settings: self.settings, hasher }
     }
 
     /// Builds the cache. It takes memory as it fills.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// assert!(ObjectCache::<String, u32>::builder(100).build().is_empty());
+    /// ```
     pub fn build(self) -> ObjectCache<K, V, S> {
         ObjectCache { store: Arc::new(Store::new(self.settings)), hasher: self.hasher }
     }

@@ -29,6 +29,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> ObjectCache<K, V, S> {
     /// assert_eq!(lengths.get_or_insert_with("four", || 4), 4);
     /// assert_eq!(lengths.get_or_insert_with("four", || unreachable!()), 4);
     /// ```
+    #[doc(alias("get_with", "get_with_by_ref", "or_insert_with"))]
     #[inline]
     pub fn get_or_insert_with<Q>(&self, key: &Q, load: impl FnOnce() -> V) -> V
     where
@@ -40,10 +41,18 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> ObjectCache<K, V, S> {
 
     /// As [`get_or_insert_with`](Self::get_or_insert_with), for a loader that can fail.
     ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// assert!(ages.try_get_or_insert_with("ada", || "unknown".parse()).is_err());
+    /// assert_eq!(ages.try_get_or_insert_with("ada", || "36".parse()), Ok(36));
+    /// ```
+    ///
     /// # Errors
     ///
     /// The error of this call's own `load`. It is not cached. Waiters then run their own loaders,
     /// all at once; [`get_or_load`](Self::get_or_load) gives them the error instead.
+    #[doc(alias("optionally_get_with", "or_optionally_insert_with"))]
     #[inline]
     pub fn try_get_or_insert_with<Q, E>(
         &self,
@@ -76,6 +85,7 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> ObjectCache<K, V, S> {
     ///
     /// The error of the load that this call ran or waited for. It is not cached. If a load fails with
     /// an error of another type, this call runs its own.
+    #[doc(alias("try_get_with", "or_try_insert_with"))]
     #[inline]
     pub fn get_or_load<Q, E: Send + Sync + 'static>(
         &self,
@@ -91,9 +101,17 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> ObjectCache<K, V, S> {
     /// As [`get_or_load`](Self::get_or_load), but a present value for which `is_stale` holds is loaded
     /// again. Other callers go on getting that value meanwhile, and it stays if the load fails.
     ///
+    /// ```
+    /// # use furrballs::{Loaded, ObjectCache};
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert("ada".to_owned(), 0);
+    /// assert_eq!(ages.reload_if("ada", |&age| age == 0, || "36".parse().map(Loaded::Insert)), Ok(36));
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`get_or_load`](Self::get_or_load).
+    #[doc(alias = "or_insert_with_if")]
     #[inline]
     pub fn reload_if<Q, E: Send + Sync + 'static>(
         &self,
@@ -109,6 +127,14 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> ObjectCache<K, V, S> {
 
     /// As [`get_or_insert_with`](Self::get_or_insert_with), for any async runtime. `load` is polled only
     /// if this call has to load. If the call is dropped meanwhile, a waiter takes over.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # pollster::block_on(async {
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// assert_eq!(ages.get_or_insert_async("ada", async { 36 }).await, 36);
+    /// # });
+    /// ```
     #[inline]
     pub fn get_or_insert_async<Q>(
         &self,
@@ -123,6 +149,16 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> ObjectCache<K, V, S> {
     }
 
     /// As [`try_get_or_insert_with`](Self::try_get_or_insert_with), for any async runtime.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # pollster::block_on(async {
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// # async fn query(_: &str) -> std::io::Result<u32> { Ok(36) }
+    /// assert_eq!(ages.try_get_or_insert_async("ada", query("ada")).await?, 36);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -142,6 +178,17 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> ObjectCache<K, V, S> {
 
     /// As [`get_or_load`](Self::get_or_load), for any async runtime.
     ///
+    /// ```
+    /// # use furrballs::{Loaded, ObjectCache};
+    /// # pollster::block_on(async {
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// # async fn query(_: &str) -> std::io::Result<u32> { Ok(36) }
+    /// let load = async { query("ada").await.map(Loaded::Insert) };
+    /// assert_eq!(ages.get_or_load_async("ada", load).await?, 36);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`get_or_load`](Self::get_or_load).
@@ -158,6 +205,18 @@ impl<K: Hash + Eq, V: Clone, S: BuildHasher> ObjectCache<K, V, S> {
     }
 
     /// As [`reload_if`](Self::reload_if), for any async runtime.
+    ///
+    /// ```
+    /// # use furrballs::{Loaded, ObjectCache};
+    /// # pollster::block_on(async {
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// # async fn query(_: &str) -> std::io::Result<u32> { Ok(36) }
+    /// ages.insert("ada".to_owned(), 0);
+    /// let load = async { query("ada").await.map(Loaded::Insert) };
+    /// assert_eq!(ages.reload_if_async("ada", |&age| age == 0, load).await?, 36);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     ///
     /// # Errors
     ///

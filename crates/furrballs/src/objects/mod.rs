@@ -60,12 +60,30 @@ impl<K: RefUnwindSafe, V: RefUnwindSafe, S: RefUnwindSafe> RefUnwindSafe for Obj
 
 impl<K, V> ObjectCache<K, V> {
     /// A cache of at most `capacity` entries. `u64::MAX` is no bound.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// let ages = ObjectCache::new(1);
+    /// ages.insert("ada", 36);
+    /// ages.insert("grace", 85);
+    /// assert_eq!(ages.len(), 1);
+    /// ```
     pub fn new(capacity: u64) -> Self {
         Self::builder(capacity).build()
     }
 
     /// The settings for a cache of `capacity` entries, or of that much
     /// [weight](ObjectBuilder::weigher). `u64::MAX` is no bound.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # use std::time::Duration;
+    /// let pages = ObjectCache::<u64, String>::builder(64 << 20)
+    ///     .weigher(|_, page| page.len() as u64)
+    ///     .time_to_idle(Duration::from_secs(60))
+    ///     .build();
+    /// assert_eq!(pages.capacity(), 64 << 20);
+    /// ```
     pub fn builder(capacity: u64) -> ObjectBuilder<K, V> {
         ObjectBuilder::new(capacity)
     }
@@ -83,6 +101,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     ///
     /// An entry that weighs more than the capacity is evicted at once. The older value is then removed,
     /// so that it is not served in place of the new one.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert("ada".to_owned(), 36);
+    /// ages.insert("ada".to_owned(), 37);
+    /// assert_eq!(ages.get("ada"), Some(37));
+    /// ```
     #[inline]
     pub fn insert(&self, key: K, value: V) {
         self.write(
@@ -95,6 +121,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     }
 
     /// As [`insert`](Self::insert), for an entry that expires after `ttl`. `Duration::MAX` is never.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # use std::time::Duration;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert_with_ttl("ada".to_owned(), 36, Duration::from_secs(60));
+    /// assert!(ages.time_left("ada") <= Some(Duration::from_secs(60)));
+    /// ```
     #[inline]
     pub fn insert_with_ttl(&self, key: K, value: V, ttl: Duration) {
         self.write(
@@ -122,6 +156,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     }
 
     /// A clone of a key's value. The key may be in any borrowed or [`Equivalent`] form.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert("ada".to_owned(), 36);
+    /// assert_eq!((ages.get("ada"), ages.get("grace")), (Some(36), None));
+    /// ```
     #[inline]
     pub fn get<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V>
     where
@@ -131,6 +172,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     }
 
     /// Lends a key's value to `read`, which holds up no other call however long it takes.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// let files = ObjectCache::new(100);
+    /// files.insert("logo", vec![0_u8; 5000]);
+    /// assert_eq!(files.get_with(&"logo", |file| file.len()), Some(5000));
+    /// ```
     #[inline]
     pub fn get_with<Q: Hash + Equivalent<K> + ?Sized, R>(
         &self,
@@ -160,6 +208,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     }
 
     /// As [`get`](Self::get), but this is not an access: it changes no score, deadline or statistic.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert("ada".to_owned(), 36);
+    /// assert_eq!(ages.peek("ada"), Some(36));
+    /// assert_eq!(ages.stats().hits, 0);
+    /// ```
     #[inline]
     pub fn peek<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V>
     where
@@ -169,6 +225,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     }
 
     /// Whether a key is present. This is not an access.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert("ada".to_owned(), 36);
+    /// assert!(ages.contains_key("ada") && !ages.contains_key("grace"));
+    /// ```
     #[inline]
     pub fn contains_key<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> bool {
         self.store.read(self.hashed(key), false, |_| ()).is_some()
@@ -176,6 +239,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
 
     /// How long a key has left, if it is present: `Duration::MAX` if it never expires. This is not an
     /// access.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # use std::time::Duration;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert("ada".to_owned(), 36);
+    /// assert_eq!((ages.time_left("ada"), ages.time_left("grace")), (Some(Duration::MAX), None));
+    /// ```
     pub fn time_left<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<Duration> {
         let expiration =
             self.store.read(self.hashed(key), false, |pin| self.store.expiration(pin))??;
@@ -184,6 +255,14 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
 
     /// Removes a key and gives its value: the value itself, or a clone if a reader is borrowing it or
     /// there is a listener to show it to.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert("ada".to_owned(), 36);
+    /// assert_eq!(ages.remove("ada"), Some(36));
+    /// assert_eq!(ages.remove("ada"), None);
+    /// ```
     #[inline]
     pub fn remove<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V>
     where
@@ -200,6 +279,13 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     }
 
     /// Removes a key, and says whether it was present. The value need not be `Clone`.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// let locks = ObjectCache::new(100);
+    /// locks.insert(7, std::sync::Mutex::new(()));
+    /// assert!(locks.invalidate(&7));
+    /// ```
     #[inline]
     pub fn invalidate<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> bool {
         let departures = &mut Departures::new(&self.store);

@@ -20,6 +20,14 @@ fn wrap<V>(update: Update<V>) -> Result<Update<Disposed<V>>, Infallible> {
 
 impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     /// Stores a value unless the key is present, and says whether it was absent.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// assert!(ages.insert_if_absent("ada".to_owned(), 36));
+    /// assert!(!ages.insert_if_absent("ada".to_owned(), 37));
+    /// ```
+    #[doc(alias = "or_insert")]
     #[inline]
     pub fn insert_if_absent(&self, key: K, value: V) -> bool {
         let (hash, _) = self.hashed(&key);
@@ -36,6 +44,15 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
 
     /// Gives an entry `ttl` to live from now, and says whether the key was present. `Duration::MAX` is
     /// for ever. The value stays, so the listener is not called; a load of the key stores nothing.
+    ///
+    /// ```
+    /// # use furrballs::ObjectCache;
+    /// # use std::time::Duration;
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// ages.insert("ada".to_owned(), 36);
+    /// assert!(ages.set_ttl("ada", Duration::from_secs(60)));
+    /// assert!(ages.time_left("ada") <= Some(Duration::from_secs(60)));
+    /// ```
     pub fn set_ttl<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q, ttl: Duration) -> bool {
         let (hash, key) = self.hashed(key);
         while let Ok(pin) = self.store.find(hash, key) {
@@ -59,6 +76,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
     /// visits.compute("/home", count);
     /// assert_eq!(visits.compute("/home", count), Some(2));
     /// ```
+    #[doc(alias("entry", "and_compute_with", "and_upsert_with"))]
     #[inline]
     pub fn compute<Q>(&self, key: &Q, mut decide: impl FnMut(Option<&V>) -> Update<V>) -> Option<V>
     where
@@ -72,6 +90,17 @@ impl<K: Hash + Eq, V, S: BuildHasher> ObjectCache<K, V, S> {
 
     /// As [`compute`](Self::compute), for any async runtime. Rival updates of the key wait while `decide`
     /// runs, so it runs again only if a plain write comes between.
+    ///
+    /// ```
+    /// # use furrballs::{ObjectCache, Update};
+    /// # pollster::block_on(async {
+    /// # let ages = ObjectCache::<String, u32>::new(100);
+    /// # async fn years_passed() -> u32 { 1 }
+    /// ages.insert("ada".to_owned(), 36);
+    /// let older = |age: Option<u32>| async move { Update::Insert(age.unwrap_or(0) + years_passed().await) };
+    /// assert_eq!(ages.compute_async("ada", older).await, Some(37));
+    /// # });
+    /// ```
     pub async fn compute_async<Q, F>(
         &self,
         key: &Q,

@@ -49,6 +49,7 @@ impl<K: Codec, V: Codec> TypedBuilder<K, V> {
     );
 
     /// As [`Builder::time_to_live_with`]. An entry that cannot be decoded expires at once.
+    #[doc(alias = "expire_after")]
     pub fn time_to_live_with(
         self,
         lifetime: impl Fn(&K::Borrowed, &V::Borrowed) -> Duration + Send + Sync + 'static,
@@ -60,6 +61,7 @@ impl<K: Codec, V: Codec> TypedBuilder<K, V> {
     }
 
     /// As [`Builder::removal_listener`]. An entry that cannot be decoded is logged instead.
+    #[doc(alias = "eviction_listener")]
     pub fn removal_listener(
         self,
         listener: impl Fn(&K::Borrowed, &V::Borrowed, Cause) + Send + Sync + 'static,

@@ -26,6 +26,15 @@ fn decode_loaded<V: Codec, E: From<Error>>(
 
 impl<K: Codec, V: Codec> TypedCache<K, V> {
     /// A key's value, which `load` makes if it is absent.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// assert_eq!(ages.get_or_insert_with("ada", || 36)?, 36);
+    /// assert_eq!(ages.get_or_insert_with("ada", || unreachable!())?, 36);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    #[doc(alias("get_with", "get_with_by_ref", "or_insert_with"))]
     #[inline]
     pub fn get_or_insert_with(
         &self,
@@ -43,6 +52,7 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     /// assert_eq!(error.kind(), std::io::ErrorKind::NotFound);
     /// # Ok::<(), furrballs::Error>(())
     /// ```
+    #[doc(alias("optionally_get_with", "or_optionally_insert_with"))]
     #[inline]
     pub fn try_get_or_insert_with<E: From<Error>>(
         &self,
@@ -56,6 +66,16 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
 
     /// As [`Cache::get_or_load`](crate::Cache::get_or_load): the loader chooses what becomes of its value,
     /// and shares its error.
+    ///
+    /// ```
+    /// # use furrballs::{Loaded, TypedCache};
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// # fn query(_: &str) -> std::io::Result<u32> { Ok(36) }
+    /// assert_eq!(ages.get_or_load("ada", || query("ada").map(Loaded::Uncached))?, 36);
+    /// assert!(ages.is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias("try_get_with", "or_try_insert_with"))]
     pub fn get_or_load<E: From<Error> + Send + Sync + 'static>(
         &self,
         key: impl AsKey<K>,
@@ -65,6 +85,16 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// As [`get_or_load`](Self::get_or_load), but a present value for which `is_stale` holds is loaded again.
+    ///
+    /// ```
+    /// # use furrballs::{Loaded, TypedCache};
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// # fn query(_: &str) -> std::io::Result<u32> { Ok(36) }
+    /// ages.insert("ada", &0)?;
+    /// assert_eq!(ages.reload_if("ada", |&age| age == 0, || query("ada").map(Loaded::Insert))?, 36);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "or_insert_with_if")]
     pub fn reload_if<E: From<Error> + Send + Sync + 'static>(
         &self,
         key: impl AsKey<K>,
@@ -75,6 +105,15 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// As [`get_or_insert_with`](Self::get_or_insert_with), for any async runtime.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # pollster::block_on(async {
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// assert_eq!(ages.get_or_insert_async("ada", async { 36 }).await?, 36);
+    /// # Ok::<(), furrballs::Error>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn get_or_insert_async(
         &self,
         key: impl AsKey<K>,
@@ -87,6 +126,16 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// As [`get_or_insert_async`](Self::get_or_insert_async), for a loader that can fail.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # pollster::block_on(async {
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// # async fn query(_: &str) -> std::io::Result<u32> { Ok(36) }
+    /// assert_eq!(ages.try_get_or_insert_async("ada", query("ada")).await?, 36);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub async fn try_get_or_insert_async<E: From<Error>>(
         &self,
         key: impl AsKey<K>,
@@ -100,6 +149,17 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// As [`get_or_load`](Self::get_or_load), for any async runtime.
+    ///
+    /// ```
+    /// # use furrballs::{Loaded, TypedCache};
+    /// # pollster::block_on(async {
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// # async fn query(_: &str) -> std::io::Result<u32> { Ok(36) }
+    /// let load = async { query("ada").await.map(Loaded::Insert) };
+    /// assert_eq!(ages.get_or_load_async("ada", load).await?, 36);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub fn get_or_load_async<E: From<Error> + Send + Sync + 'static>(
         &self,
         key: impl AsKey<K>,
@@ -109,6 +169,18 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// As [`reload_if`](Self::reload_if), for any async runtime.
+    ///
+    /// ```
+    /// # use furrballs::{Loaded, TypedCache};
+    /// # pollster::block_on(async {
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// # async fn query(_: &str) -> std::io::Result<u32> { Ok(36) }
+    /// ages.insert("ada", &0)?;
+    /// let load = async { query("ada").await.map(Loaded::Insert) };
+    /// assert_eq!(ages.reload_if_async("ada", |&age| age == 0, load).await?, 36);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// # }).unwrap();
+    /// ```
     pub fn reload_if_async<E: From<Error> + Send + Sync + 'static>(
         &self,
         key: impl AsKey<K>,

@@ -81,31 +81,76 @@ fn decode<C: Codec>(bytes: &[u8]) -> Result<C::Owned, Error> {
 
 impl<K: Codec, V: Codec> TypedCache<K, V> {
     /// A cache of `capacity` bytes.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// let names = TypedCache::<u64, String>::new(64 << 20)?;
+    /// assert_eq!(names.get(&1)?, None);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn new(capacity: usize) -> Result<Self, Error> {
         Cache::new(capacity).map(Self::from)
     }
 
     /// The settings for a cache of `capacity` bytes.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # use std::time::Duration;
+    /// let names = TypedCache::<u64, String>::builder(64 << 20).time_to_live(Duration::from_secs(60)).build()?;
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn builder(capacity: usize) -> TypedBuilder<K, V> {
         Cache::builder(capacity).into()
     }
 
     /// The number of entries, including expired ones that have not been dropped yet.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.insert("ada", &36)?;
+    /// assert_eq!(ages.len(), 1);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    #[doc(alias = "entry_count")]
     pub fn len(&self) -> usize {
         self.cache.len()
     }
 
     /// Whether [`len`](Self::len) is zero.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// assert!(TypedCache::<u64, String>::new(1 << 20)?.is_empty());
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn is_empty(&self) -> bool {
         self.cache.is_empty()
     }
 
     /// The same cache as bytes, for `stats`, `resize`, `maintain` and `on_node`.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.get("ada")?;
+    /// assert_eq!(ages.untyped().stats().misses, 1);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn untyped(&self) -> &Cache {
         &self.cache
     }
 
     /// A key's value.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.insert("ada", &36)?;
+    /// assert_eq!((ages.get("ada")?, ages.get("grace")?), (Some(36), None));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline(always)]
     pub fn get(&self, key: impl AsKey<K>) -> Result<Option<V::Owned>, Error> {
         if let Some(take_over) = V::FROM_VALUE {
@@ -117,6 +162,14 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// Lends a key's value to `read`. Strings and bytes are not copied.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// let names = TypedCache::<u64, String>::new(1 << 20)?;
+    /// names.insert(&1, "Ada")?;
+    /// assert_eq!(names.get_with(&1, str::len)?, Some(3));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn get_with<R>(
         &self,
@@ -129,6 +182,16 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
 
     /// Calls `read` with the position and value of each key that is present, in order. If a value cannot
     /// be decoded, the first such error is returned once all the others have been read.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.insert("ada", &36)?;
+    /// let mut found = [None; 2];
+    /// ages.get_many(["grace", "ada"], |position, &age| found[position] = Some(age))?;
+    /// assert_eq!(found, [None, Some(36)]);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn get_many(
         &self,
@@ -146,22 +209,57 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// Whether a key is present.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.insert("ada", &36)?;
+    /// assert!(ages.contains_key("ada")?);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn contains_key(&self, key: impl AsKey<K>) -> Result<bool, Error> {
         Ok(self.cache.contains_key(encode_key(key)?))
     }
 
     /// How long a key has left, if it is present.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # use std::time::Duration;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.insert("ada", &36)?;
+    /// assert_eq!(ages.time_left("ada")?, Some(Duration::MAX));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     pub fn time_left(&self, key: impl AsKey<K>) -> Result<Option<Duration>, Error> {
         Ok(self.cache.time_left(encode_key(key)?))
     }
 
     /// Stores a value. If it cannot be encoded, the older value is removed.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.insert("ada", &36)?;
+    /// ages.insert("ada", &37)?;
+    /// assert_eq!(ages.get("ada")?, Some(37));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn insert(&self, key: impl AsKey<K>, value: &V::Borrowed) -> Result<(), Error> {
         self.write(key, value, None)
     }
 
     /// As [`insert`](Self::insert), for an entry that expires after `ttl`.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # use std::time::Duration;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.insert_with_ttl("ada", &36, Duration::from_secs(60))?;
+    /// assert!(ages.time_left("ada")? <= Some(Duration::from_secs(60)));
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
     #[inline]
     pub fn insert_with_ttl(
         &self,
@@ -185,6 +283,15 @@ impl<K: Codec, V: Codec> TypedCache<K, V> {
     }
 
     /// Removes a key, and says whether it was present.
+    ///
+    /// ```
+    /// # use furrballs::TypedCache;
+    /// # let ages = TypedCache::<String, u32>::new(1 << 20)?;
+    /// ages.insert("ada", &36)?;
+    /// assert!(ages.remove("ada")?);
+    /// # Ok::<(), furrballs::Error>(())
+    /// ```
+    #[doc(alias = "invalidate")]
     #[inline]
     pub fn remove(&self, key: impl AsKey<K>) -> Result<bool, Error> {
         Ok(self.cache.remove(encode_key(key)?))
