@@ -34,7 +34,7 @@ Usage: cargo xtask COMMAND
   bench peers [ARGS...]           Compare mirrors that pool their memory with those that do not.
   bench postgres [ARGS...]        Compare a mirror with SELECT and COPY. It needs PostgreSQL.
   sim [ARGS...]                   Compare hit ratios on traces.
-  figures [TABLE...]              Measure again, and rewrite the tables in docs/benchmarks.md.
+  figures [TABLE...]              Measure again, and rewrite the manual's tables.
   guest MACHINE [--with HELPER] PROGRAM [ARGS...]
                                   Run a program on Linux under QEMU. MACHINE is four-node; odd,
                                   whose node 2 has no memory and node 3 no CPUs; or rdma, which has

@@ -15,7 +15,6 @@ use etcd_client::{
     Client, CompactionOptions, ConnectOptions, DeleteOptions, Error, Permission, TlsOptions, Txn,
     TxnOp,
 };
-use furrballs_rig::PATIENCE;
 use member::Member;
 use rustix::process::Signal;
 use tempfile::TempDir;

@@ -121,7 +121,7 @@ impl Subject for Shards {
 }
 
 fn main() {
-    Comparison::run(&["Nanoseconds a call", "Keys, threads"], ["`Index`", "hashbrown"], rows);
+    Comparison::run(&["Nanoseconds a call", "Keys, threads"], ["Ours", "hashbrown"], rows);
 }
 
 fn rows(comparison: &mut Comparison<2>) {

@@ -81,7 +81,7 @@ fn whole<S: Subject>((keys, threads): (u64, u64), removal: bool) -> Sampler<'sta
 }
 
 fn main() {
-    Comparison::run(&["Nanoseconds a call", "Keys, threads"], ["`Map`", "dashmap", "papaya"], rows);
+    Comparison::run(&["Nanoseconds a call", "Keys, threads"], ["Ours", "dashmap", "papaya"], rows);
 }
 
 fn rows(comparison: &mut Comparison<3>) {

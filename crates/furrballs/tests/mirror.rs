@@ -160,7 +160,7 @@ fn a_typed_mirror_decodes_every_kind_of_read() {
         [Some(36), Some(7)]
     );
     assert!(ages.exists("ada").unwrap() && !finish(ages.exists_async("eve")).unwrap());
-    for values in [ages.get_many(&["eve", "bob"]), finish(ages.get_many_async(&["eve", "bob"]))] {
+    for values in [ages.get_many(["eve", "bob"]), finish(ages.get_many_async(["eve", "bob"]))] {
         assert_eq!(values.unwrap(), [None, Some(7)]);
     }
     for found in [ages.get_versioned("ada"), finish(ages.get_versioned_async("ada"))] {

@@ -1,45 +1,77 @@
 //! Measuring again, and writing the results into the manual's tables.
 
+mod caches;
+mod mirrors;
+mod parts;
 mod table;
-mod tables;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
 use self::table::Table;
-use self::tables::TABLES;
 use crate::workspace::{CARGO, Scope, Workspace};
 
-const PAGE: &str = "docs/benchmarks.md";
+const BENCHMARKS: &str = "docs/benchmarks.md";
+/// In a command, stands for the recorded traces.
+const TRACES: &str = "traces/*.zst";
+
+fn tables() -> impl Iterator<Item = &'static Table> {
+    [caches::TABLES, mirrors::TABLES, parts::TABLES].into_iter().flatten()
+}
 
 /// Rewrites the tables that are named, or all of them. Tables that share a command share its run.
 pub fn run(names: &[String]) -> Result<()> {
-    let known: Vec<_> = TABLES.iter().map(|table| table.name).collect();
+    let known: Vec<_> = tables().map(|table| table.name).collect();
     for name in names {
         ensure!(known.contains(&&**name), "there is no table `{name}`, only {}", known.join(", "));
     }
     let (Workspace { shell, .. }, mut runs) = (Workspace::load(Scope::All)?, BTreeMap::new());
-    for table in TABLES.iter().filter(|it| names.is_empty() || names.iter().any(|n| n == it.name)) {
-        if !runs.contains_key(table.command) {
-            let words = table.command.split_whitespace();
-            let lines = cmd!(shell, "{CARGO} xtask {words...} --json").read()?;
-            let rows: Result<Vec<Value>, _> = lines.lines().map(serde_json::from_str).collect();
-            runs.insert(table.command, rows?);
+    for table in tables().filter(|it| names.is_empty() || names.iter().any(|n| n == it.name)) {
+        let mut rows = Vec::new();
+        for (position, &command) in table.commands.iter().enumerate() {
+            if !runs.contains_key(command) {
+                runs.insert(command, measure(&shell, command)?);
+            }
+            for mut row in runs[command].iter().cloned() {
+                row["run"] = position.into();
+                rows.push(row);
+            }
         }
         // Read only now, and written at once, so that a long run undoes no edit and loses no table.
-        let page = splice(&shell.read_file(PAGE)?, table, &runs[table.command])?;
-        shell.write_file(PAGE, page)?;
+        let page = splice(&shell.read_file(table.page)?, table, &rows)?;
+        shell.write_file(table.page, page)?;
     }
     Ok(())
+}
+
+/// Runs a command, and keeps its output in `target/figures/` for a closer look.
+fn measure(shell: &Shell, command: &str) -> Result<Vec<Value>> {
+    let mut words: Vec<OsString> = Vec::new();
+    for word in command.split_whitespace() {
+        if word == TRACES {
+            let fixtures = shell.var_os("FURRBALLS_FIXTURES").context("set FURRBALLS_FIXTURES")?;
+            let files = shell.read_dir(Path::new(&fixtures).join("traces"))?.into_iter();
+            words.extend(files.filter(|it| it.extension() == Some("zst".as_ref())).map(Into::into));
+        } else {
+            words.push(word.into());
+        }
+    }
+    eprintln!("cargo {command}");
+    let lines = cmd!(shell, "{CARGO} {words...} --json").read()?;
+    let name = command.replace(|it: char| !it.is_alphanumeric(), "-");
+    shell.write_file(format!("target/figures/{name}.jsonl"), &lines)?;
+    Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 
 /// A page with what lies between a table's two markers replaced.
 fn splice(page: &str, table: &Table, rows: &[Value]) -> Result<String> {
     let (begin, end) = (format!("<!-- figures: {} -->\n", table.name), "<!-- end -->");
-    let missing = || format!("{PAGE} has no place for the table `{}`", table.name);
+    let missing = || format!("{} has no place for the table `{}`", table.page, table.name);
     let (before, rest) = page.split_once(&begin).with_context(missing)?;
     let (_, after) = rest.split_once(end).with_context(missing)?;
     Ok(format!("{before}{begin}{}{end}{after}", table.render(rows)?))
@@ -49,15 +81,16 @@ fn splice(page: &str, table: &Table, rows: &[Value]) -> Result<String> {
 mod tests {
     use serde_json::json;
 
-    use super::table::Column;
+    use super::table::{Column, Summary};
     use super::*;
 
     const TABLE: Table = Table {
         name: "t",
-        command: "bench",
+        page: BENCHMARKS,
+        commands: &["bench"],
         rows: Column::text("Cell", "subject=ours", "cell"),
         columns: &[
-            Column::number("Two", "subject=ours threads=2", "ratio", 2),
+            Column::number("Two", "subject=ours & threads=2", "ratio", 2),
             Column::text("Best", "ratio=1", "subject"),
         ],
     };
@@ -75,8 +108,24 @@ mod tests {
         let table = "| Cell | Two | Best |\n|---|--:|---|\n| hot | 1.26 | peer |\n| Geometric mean | 1.26 |  |";
         assert_eq!(
             splice(page, &TABLE, &rows).unwrap(),
-            page.replace("old", &format!("`cargo xtask bench`\n\n{table}"))
+            page.replace("old", &format!("```sh\ncargo bench\n```\n\n{table}"))
         );
+    }
+
+    #[test]
+    fn a_line_sums_up_the_rows_that_share_its_labels() {
+        const SUMMED: Table = Table {
+            rows: Column::text("Run", "", "policy & nodes"),
+            columns: &[
+                Column::avoided("Mean", "", Summary::Mean),
+                Column::avoided("Worst", "", Summary::Least),
+            ],
+            ..TABLE
+        };
+        let rows = [(1, 0.25), (2, 0.5), (1, -0.05)]
+            .map(|(nodes, avoided)| json!({"policy": "arc", "nodes": nodes, "avoided": avoided}));
+        let table = SUMMED.render(&rows).unwrap();
+        assert!(table.ends_with("| arc, 1 | 10.0 | -5.0 |\n| arc, 2 | 50.0 | 50.0 |\n"), "{table}");
     }
 
     #[test]
@@ -86,10 +135,11 @@ mod tests {
     }
 
     #[test]
-    fn the_page_has_a_place_for_every_table() {
-        let page = Workspace::load(Scope::All).unwrap().shell.read_file(PAGE).unwrap();
-        for Table { name, command, .. } in TABLES {
-            let start = format!("<!-- figures: {name} -->\n`cargo xtask {command}`");
+    fn every_table_has_been_generated_by_its_commands() {
+        let shell = Workspace::load(Scope::All).unwrap().shell;
+        for table @ Table { name, page, .. } in tables() {
+            let start = format!("<!-- figures: {name} -->\n{}\n|", table.preamble());
+            let page = shell.read_file(page).unwrap().replace('\r', "");
             assert!(page.contains(&start), "run `cargo xtask figures {name}`");
         }
     }

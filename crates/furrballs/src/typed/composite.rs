@@ -119,9 +119,10 @@ macro_rules! tuple_codec {
 
             #[inline]
             fn encode(($($part,)+ $end): &Self::Owned) -> Result<impl AsRef<[u8]>, CodecError> {
-                let parts: ($(&$codec::Borrowed,)+ &$end_codec::Borrowed) =
-                    ($($part.borrow(),)+ $end.borrow());
-                AsKey::<Self>::encode_key(parts)
+                let mut bytes = Buffer::new();
+                $(push_part(&mut bytes, $codec::encode($part.borrow())?.as_ref());)+
+                bytes.extend_from_slice($end_codec::encode($end.borrow())?.as_ref());
+                Ok(bytes)
             }
 
             #[inline]
