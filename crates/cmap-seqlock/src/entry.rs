@@ -19,7 +19,7 @@ pub struct Full;
 /// One key, present or not, locked against writers and readers until this is dropped.
 ///
 /// The caller may rewrite what the location points to meanwhile: readers that overlap will retry.
-/// A thread must hold one entry at a time.
+/// A thread must hold one entry of an index at a time.
 pub struct Entry<'a, S> {
     /// The bucket with the key's slot, if that is not the home. As the first field, it is unlocked first.
     overflow: Option<Locked<'a>>,

@@ -7,7 +7,7 @@ use crate::{Location, PageId, WORD};
 const KIB: usize = 1024;
 /// Records up to this size always share pages. Above it, rounding to OS pages wastes under 1/9.
 const ALWAYS_SHARED: usize = 32 * KIB;
-const FIRST_EXTENT_STRIDE: usize = 128 * KIB;
+pub const FIRST_EXTENT_STRIDE: usize = 128 * KIB;
 pub const MAX_RECORD: usize = FIRST_EXTENT_STRIDE << (PageId::CLASSES - 2);
 pub const MAX_LIMIT: usize = 16 << 40;
 

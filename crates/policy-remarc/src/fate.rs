@@ -4,7 +4,6 @@
 use crate::Queue;
 use crate::ghost::GhostOrigin;
 use crate::score::{MAX_LAPS, SCORES, STAMPED_SCORES, STATES, Score, State, TOP_RANK};
-use crate::tenure::FULL_LAPS;
 
 /// The resting scores differ modulo this, so a table of their size limits needs no more places.
 pub(crate) const SIZE_LIMITS: usize = 32;
@@ -28,8 +27,6 @@ pub(crate) struct Fate {
     /// The score with which the entry would start another lap, if it is under that score's size limit,
     /// or [`NO_CLAIM`].
     pub next: Score,
-    /// Whether an entry of average size is kept, while every rank has its full laps.
-    pub is_usually_kept: bool,
     /// What the entry's ghost records, if the entry is evicted.
     pub origin: GhostOrigin,
 }
@@ -66,8 +63,6 @@ impl Fate {
             }
             _ => GhostOrigin::MainHot,
         };
-        let is_usually_kept =
-            matches!(next, State::Resting { rank, lap } if lap as f64 <= FULL_LAPS[rank as usize]);
-        Self { next: next.score(), is_usually_kept, origin }
+        Self { next: next.score(), origin }
     }
 }

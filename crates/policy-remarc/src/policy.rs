@@ -251,12 +251,6 @@ impl Remarc {
         has_claim.then_some(fate.next)
     }
 
-    /// Whether [`verdict`](Self::verdict) is likely to keep an entry, for a sweep that prefetches.
-    #[inline(always)]
-    pub fn would_keep(score: Score, queue: Queue) -> bool {
-        Fate::of(score, queue).is_usually_kept
-    }
-
     #[inline(always)]
     fn has_claim(&self, fate: Fate, bytes: usize) -> bool {
         bytes < self.published.size_limit(fate.next).load(Relaxed)

@@ -9,7 +9,7 @@ use crate::score::{MAX_LAPS, RANKS, Score, State};
 use crate::tally::Census;
 
 /// The laps that an entry of average size may rest, by rank, unless the evidence is against it.
-pub(crate) const FULL_LAPS: [f64; RANKS] = [1.0, 2.0, 4.0, 7.0];
+const FULL_LAPS: [f64; RANKS] = [1.0, 2.0, 4.0, 7.0];
 /// The laps in which evidence fades to 1/e.
 const LAP_MEMORY: f64 = 1.0;
 /// A rank is taken to be like the others until this share of the entries says otherwise.

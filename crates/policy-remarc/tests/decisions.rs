@@ -170,7 +170,6 @@ fn a_renewal_is_the_verdict_of_an_entry_that_is_kept() {
         for bytes in [1, BYTES, 3 * BYTES] {
             let kept = rig.sweep(Swept { bytes, queue, score, ..entry }).map(|next| next.score);
             assert_eq!(rig.policy.renewal(&mut rig.tally, queue, score, bytes), kept);
-            assert!(bytes != BYTES || Remarc::would_keep(score, queue) == kept.is_some());
         }
     }
 }

@@ -64,8 +64,7 @@ impl Counters {
 
     #[cold]
     fn add_shared(&self, counter: Counter, amount: u64) -> u64 {
-        thread_id::register();
-        if thread_id::get() < self.own.len() {
+        if thread_id::register() < self.own.len() {
             return self.add(counter, amount);
         }
         if !self.has_shared.load(Relaxed) {

@@ -221,8 +221,7 @@ impl<S: Storage> ListPolicy<S> {
     #[cold]
     #[inline(never)]
     fn record_hit(&self, hash: u64) {
-        thread_id::register();
-        self.promotions.record(thread_id::get(), hash, || self.lists.try_lock().ok());
+        self.promotions.record(thread_id::register(), hash, || self.lists.try_lock().ok());
     }
 
     /// The lists, up to date with this thread's hits.

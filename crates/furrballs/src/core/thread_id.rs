@@ -40,12 +40,13 @@ pub fn get() -> usize {
     NUMBER.get()
 }
 
-/// Gives the calling thread the lowest free number, if it has none.
-#[inline]
-pub fn register() {
+/// As [`get`], but first gives the calling thread the lowest free number, if it has none.
+#[inline(always)]
+pub fn register() -> usize {
     if get() == UNNUMBERED {
         take_number();
     }
+    get()
 }
 
 #[cold]

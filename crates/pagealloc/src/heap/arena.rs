@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use crate::geometry::FIRST_EXTENT_STRIDE;
+
 /// How many of the longest spare runs an extent tries to grow out of.
 const CANDIDATES: usize = 4;
 
@@ -115,7 +117,7 @@ impl Arena {
         self.spare.take_best_fit(bytes)
     }
 
-    /// Takes `bytes` where the most of them are resident. `None` if no gap is that long.
+    /// Takes `bytes` where the most of them are resident. `None` if no gap that long is found.
     pub fn carve(&mut self, bytes: usize) -> Option<Carving> {
         if let Some(start) = self.carve_spare(bytes) {
             return Some(Carving { range: start..start + bytes, holes: Vec::new() });
@@ -124,7 +126,10 @@ impl Arena {
         let around = |run| self.gap_around(run, bytes);
         let start = (longest_first.by_ref().take(CANDIDATES).find_map(around))
             .or_else(|| self.vacant.holding(bytes).next().map(|gap| gap.start))
-            .or_else(|| longest_first.find_map(around))?;
+            // A longer extent can have a slot instead, which spares it the search of every run.
+            .or_else(|| {
+                (bytes <= FIRST_EXTENT_STRIDE).then(|| longest_first.find_map(around))?
+            })?;
         drop(longest_first);
         self.vacant.remove(start..start + bytes);
         let holes = self.spare.remove(start..start + bytes);

@@ -1,6 +1,6 @@
 //! Entries on their way to the listener, and the memory that they take meanwhile.
 //!
-//! Small entries are copied, and a writer hands its copies over every few pages. The capacity has a
+//! Small entries are copied, and a writer hands its copies over every 16 KiB. The capacity has a
 //! margin for those, and writers wait while slow listeners keep more than that. A large value is never
 //! copied: its extent is *held*, and stays charged until the listener has returned.
 

@@ -52,7 +52,7 @@ impl Hints {
     }
 
     /// Gives most of the Annex up, before `wanted` more bytes would bring the cache near eviction.
-    pub fn shrink_under_pressure(&self, budget: &Budget, wanted: usize) {
+    fn shrink_under_pressure(&self, budget: &Budget, wanted: usize) {
         if !self.is_small.load(Relaxed) && budget.available() < wanted + budget.limit() / LOW_WATER
         {
             let _resizing = lock(&self.resizing);

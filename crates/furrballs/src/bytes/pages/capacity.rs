@@ -163,6 +163,7 @@ impl Pages {
     }
 
     /// Sets aside what sweeps need for the entries that they keep: a page each, and one to spare.
+    /// Also sets how many pages a lane may refill.
     pub fn set_reserve(&self) {
         let page = self.heap.page_bytes();
         let sweeps =

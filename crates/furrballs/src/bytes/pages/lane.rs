@@ -27,7 +27,7 @@ pub struct WriterLane {
     pub sweep_debt: usize,
     /// The main queue's turns to be swept that wait for `holes` to have a place.
     pub deferred_turns: usize,
-    /// The entries that evictions have decided, wrapping.
+    /// The entries that sweeps have decided, wrapping.
     pub verdicts: usize,
     pub tally: Tally,
     /// The bytes that have gone into holes since that last made the tally settle.

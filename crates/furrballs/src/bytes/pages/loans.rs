@@ -57,7 +57,7 @@ impl Pages {
         (owner, location, entry): (NodeIndex, Location, &EntryRef),
         evidence: &impl Validate,
     ) -> Option<Share> {
-        let (reader, value) = (thread_id::get(), entry.shareable()?);
+        let (reader, value) = (thread_id::register(), entry.shareable()?);
         let _pin = self.heap.pin_briefly(reader, pool_of(owner), location)?;
         evidence.read(|| Some(()))?;
         if !self.has_shared.load(Relaxed) {

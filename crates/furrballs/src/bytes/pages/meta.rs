@@ -54,7 +54,8 @@ pub struct PageMeta {
     queue: AtomicU8,
     /// Whether so many of the page's holes went unfilled that its next sweep should empty it.
     pub is_fragmented: AtomicBool,
-    /// The hash of the first entry while the page is open. After that, zero unless the entry is alone.
+    /// While the page is open, the hash of its first entry if that was staged. After that, zero unless
+    /// the entry is alone.
     sole_hash: AtomicU64,
     /// No entry expires before this.
     earliest: AtomicU64,

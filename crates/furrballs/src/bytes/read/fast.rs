@@ -16,7 +16,7 @@ use crate::bytes::layout::{EMPTY_BUFFER, EntryRef, Key, Namespace, SmallEntry, V
 use crate::bytes::pages::PinnedValue;
 use crate::core::counters::Counter;
 
-/// Why the fast read fell back. It is word-sized because a one-byte error makes the compiler copy
+/// Why the fast read fell back. Its tag is word-sized because a one-byte error makes the compiler copy
 /// `Result<Value, _>` in unaligned pieces.
 #[repr(usize)]
 enum Fallback<'a> {

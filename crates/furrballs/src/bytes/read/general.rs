@@ -172,7 +172,7 @@ impl<'a> Reader<'a> {
         entry: &EntryRef,
     ) -> Option<pagealloc::Pin<'a>> {
         entry.prefetch_value();
-        self.pages().heap.pin(thread_id::get(), pool_of(owner), location)
+        self.pages().heap.pin(thread_id::register(), pool_of(owner), location)
     }
 
     /// A huge value never changes, so its copy is validated by its page. If its bucket had to vouch for

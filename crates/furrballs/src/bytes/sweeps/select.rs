@@ -6,7 +6,6 @@ use pagealloc::{PageId, os_page_bytes};
 
 use super::{Effort, Survey, Sweep, SweepKind, Sweeps};
 use crate::bytes::pages::{GarbageRatio, PageLists, PageMeta, WriterLane};
-use crate::core::clock::Time;
 
 /// How often a call tries again for room that the budget seems to have. After that, what the
 /// call lacks is taken to be something else, such as a page's address space.
@@ -31,9 +30,7 @@ impl Sweeps {
             let floor = if effort.failed_compactions > 2 { GarbageRatio::ALL } else { floor };
             lists.dirtiest(floor).map(|page| (page, SweepKind::Compact))
         };
-        let expired = |any: bool| {
-            self.expired(if any { lists.first_to_expire() } else { lists.first_due() }, effort)
-        };
+        let expired = |any: bool| self.expired(lists, any, effort);
         // These sweeps are nearly free, and keep the cache's footprint small and warm.
         let cheap = compact(GarbageRatio::MOSTLY)
             .or_else(|| effort.may_search().then(|| expired(effort.thorough))?);
@@ -63,12 +60,14 @@ impl Sweeps {
         (may_evict || must_evict).then(|| self.victim(lists, lane, effort))?
     }
 
-    /// The search of a page, if its time has come.
+    /// The search of a page that is due or, with `any`, that has any expired entry.
     fn expired(
         &self,
-        first: Option<(Time, PageId)>,
+        lists: &PageLists,
+        any: bool,
         effort: &Effort,
     ) -> Option<(PageId, SweepKind)> {
+        let first = if any { lists.first_to_expire() } else { lists.first_due() };
         let ((time, page), now) = first.map(|first| (first, self.entries.clock().now()))?;
         let (tolerance, _) = PageMeta::tolerance(self.pages().heap.page(page).bytes());
         (time <= now).then(|| (page, SweepKind::Expire(Survey::new(now, tolerance, effort.quiet))))
@@ -76,12 +75,7 @@ impl Sweeps {
 
     /// Takes a page that is due or, for a thorough effort, has any expired entry.
     pub fn plan_expiry(&self, effort: &Effort) -> Option<Sweep> {
-        self.take(|lists| {
-            self.expired(
-                if effort.thorough { lists.first_to_expire() } else { lists.first_due() },
-                effort,
-            )
-        })
+        self.take(|lists| self.expired(lists, effort.thorough, effort))
     }
 
     /// An extent that the cache has shrunk too far for. It goes before any entry that fits.

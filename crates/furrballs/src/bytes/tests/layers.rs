@@ -98,3 +98,17 @@ fn an_entry_is_found_from_its_publication_until_it_is_retired() {
     assert_eq!((node.entry_count(), node.counters.sum(Counter::Evictions)), (0, 1));
     assert_eq!(nodes.pages.page_at(home, location).1.garbage(), new.bytes);
 }
+
+/// A thread without a number would take the last slot, and every later look would read them all.
+#[test]
+fn a_threads_first_loan_or_share_takes_its_own_pin_slot() {
+    for len in [2 << 10, 8 << 10] {
+        let cache =
+            crate::Cache::builder(256 << 20).topology(Topology::simulated(1)).build().unwrap();
+        cache.insert("key", vec![0; len]).unwrap();
+        let read = || cache.get("key").map(|_| crate::core::thread_id::get()).unwrap();
+        let reader = std::thread::scope(|scope| scope.spawn(read).join().unwrap());
+        let pins = cache.store.pages().heap.pins();
+        assert_eq!(pins.used_slots(), reader % pins.slots() + 1);
+    }
+}

@@ -47,7 +47,7 @@ pub struct Maintenance {
 #[derive(Clone, Copy)]
 pub enum WriteStep {
     ConditionFailed,
-    /// Written over an entry of the same size, which to a list policy is only a hit.
+    /// Written in place, with no change of size that a list policy need hear of.
     Overwritten,
     Stored(Option<Maintenance>),
     /// The entry must be staged on this node, with this queue and score if they are decided.

@@ -78,8 +78,7 @@ impl Lanes {
     /// The calling thread's lane, or another if that is in use.
     #[inline(always)]
     pub fn lock(&self) -> LaneGuard<'_> {
-        thread_id::register();
-        self.try_lock(thread_id::get()).unwrap_or_else(|| self.lock_any())
+        self.try_lock(thread_id::register()).unwrap_or_else(|| self.lock_any())
     }
 
     #[cold]

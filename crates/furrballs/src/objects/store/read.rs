@@ -70,8 +70,7 @@ impl<K, V> Store<K, V> {
         is_access: bool,
         read: impl FnOnce(&Pin<K, V>) -> R,
     ) -> Option<R> {
-        thread_id::register();
-        self.pin_live(Reader::Thread(thread_id::get()), (hash, key), is_access)
+        self.pin_live(Reader::Thread(thread_id::register()), (hash, key), is_access)
             .map(|pin| read(&pin))
     }
 
