@@ -67,6 +67,11 @@ impl<S: Shape> Subject for Objects<S> {
     }
 
     #[inline]
+    fn hold(&self, key: &[u8]) -> bool {
+        std::hint::black_box(&self.0.get::<S::Query>(S::query(key).borrow())).is_some()
+    }
+
+    #[inline]
     fn read_many(&self, keys: &[&[u8]], mut hit: impl FnMut(usize, u64)) {
         let queries: Vec<_> = keys.iter().map(|key| S::query(key)).collect();
         let queries = queries.iter().map(Borrow::borrow);

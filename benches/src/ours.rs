@@ -220,6 +220,6 @@ impl<S: Codecs> Subject for Typed<S> {
     }
 
     fn entries(&self) -> Option<usize> {
-        Some(self.0.untyped().len())
+        Some(self.0.len())
     }
 }

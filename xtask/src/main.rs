@@ -44,6 +44,7 @@ Settings:
   FURRBALLS_ETCD          The full path of an etcd server, or several, separated as in PATH.
   FURRBALLS_FIXTURES      A folder that holds traces/ and topologies/.
   FURRBALLS_GUEST_KERNEL  The guest's x86-64 kernel. The default is one from /boot.
+  FURRBALLS_OLD_ETCD      An etcd that is too old, which must be refused.
   FURRBALLS_POSTGRES      The full path of a program `postgres`, or several, separated as in PATH.
   FURRBALLS_TOOLCHAIN     The folder of a Rust toolchain that has other targets and rust-src.";
 
@@ -60,7 +61,7 @@ fn run(mut args: Arguments) -> Result<ExitCode> {
             let args = args.finish();
             let feature = ["etcd", "peers", "postgres"]
                 .into_iter()
-                .find(|&it| args.first().is_some_and(|first| first == it));
+                .find(|&it| command == "bench" && args.first().is_some_and(|first| first == it));
             // Packages of their own, so that these build none of the other caches.
             let (package, command, args) = match args.split_first() {
                 Some((first, rest)) if command == "bench" && first == "instructions" => {

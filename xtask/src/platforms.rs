@@ -30,7 +30,8 @@ fn has_target(workspace: &Workspace, target: &str) -> Result<()> {
     Ok(())
 }
 
-/// The benchmarks and the features `etcd` and `postgres` are left out: they need a C compiler for each target.
+/// The benchmarks and the features `etcd`, `peers` and `postgres` are left out: they need a C compiler
+/// for each target.
 pub fn cross(workspace: &Workspace) -> Result<()> {
     let cargo = workspace.toolchain("cargo").args(["check", "--all-targets", "--keep-going"]);
     let cargo = workspace.with_flags(cargo, "--deny warnings").args(workspace.library_selection());

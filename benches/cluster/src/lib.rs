@@ -7,7 +7,6 @@ mod certificate;
 mod member;
 mod proxy;
 
-use std::process::Child;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -16,12 +15,11 @@ use etcd_client::{
     TxnOp,
 };
 use member::Member;
-use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::runtime::{self, Runtime};
 
 pub use certificate::SelfSigned;
-pub use furrballs_rig::{Relay, until};
+pub use furrballs_rig::{Relay, until, while_frozen};
 pub use proxy::GrpcProxy;
 
 /// Elections in half the usual time, and no waiting for the disk.
@@ -237,12 +235,12 @@ impl Cluster {
 
     /// Stops a member's process. Its connections stay open and say nothing.
     pub fn freeze(&self, member: usize) {
-        self.members[member].signal(Signal::STOP);
+        self.members[member].set_frozen(true);
     }
 
     /// Lets a frozen member go on.
     pub fn thaw(&self, member: usize) {
-        self.members[member].signal(Signal::CONT);
+        self.members[member].set_frozen(false);
     }
 
     /// Restarts the cluster, copying its files meanwhile.
@@ -264,11 +262,4 @@ impl Cluster {
 
 fn temporary_folder() -> TempDir {
     tempfile::tempdir().expect("a temporary folder")
-}
-
-/// Stops `process` until `meanwhile` returns.
-pub fn frozen(process: &Child, meanwhile: impl FnOnce()) {
-    member::send(process, Signal::STOP);
-    meanwhile();
-    member::send(process, Signal::CONT);
 }

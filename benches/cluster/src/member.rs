@@ -9,8 +9,6 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
-use rustix::process::{Pid, Signal, kill_process};
-
 pub(crate) struct Member {
     pub endpoint: String,
     pub data: PathBuf,
@@ -64,9 +62,10 @@ impl Member {
         assert_eq!(status, None, "etcd has ended");
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
-        self.running.store(signal != Signal::STOP, Relaxed);
-        send(self.process.lock().unwrap().as_ref().expect("the member was started"), signal);
+    pub(crate) fn set_frozen(&self, is_frozen: bool) {
+        self.running.store(!is_frozen, Relaxed);
+        let signal = if is_frozen { furrballs_rig::freeze } else { furrballs_rig::thaw };
+        signal(self.process.lock().unwrap().as_ref().expect("the member was started"));
     }
 
     pub(crate) fn kill(&self) {
@@ -109,15 +108,6 @@ impl Drop for Member {
             let lines: Vec<_> = log.lines().collect();
             eprintln!("{}:\n{}", self.endpoint, lines[lines.len().saturating_sub(4)..].join("\n"));
         }
-    }
-}
-
-pub(crate) fn send(process: &Child, signal: Signal) {
-    let pid = Pid::from_child(process);
-    kill_process(pid, signal).unwrap();
-    if signal == Signal::STOP {
-        // The signal only asks; threads on other processors run on for a moment.
-        rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::UNTRACED).unwrap();
     }
 }
 

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -81,16 +80,19 @@ impl Process {
         serde_json::from_str(&line).expect("the member has died")
     }
 
+    /// The system's number for the process.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Stops every thread of the process, and waits until they have stopped.
     pub fn freeze(&self) {
-        let process = Pid::from_child(&self.child);
-        kill_process(process, Signal::STOP).unwrap();
-        assert!(waitpid(Some(process), WaitOptions::UNTRACED).unwrap().unwrap().1.stopped());
+        furrballs_rig::freeze(&self.child);
     }
 
     /// Undoes [`Process::freeze`].
     pub fn thaw(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+        furrballs_rig::thaw(&self.child);
     }
 }
 

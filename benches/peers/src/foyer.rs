@@ -38,6 +38,11 @@ impl<S: Shape> Subject for Foyer<S> {
     }
 
     #[inline]
+    fn hold(&self, key: &[u8]) -> bool {
+        std::hint::black_box(&self.0.get::<S::Query>(S::query(key).borrow())).is_some()
+    }
+
+    #[inline]
     fn write(&self, key: &[u8], value: &[u8]) {
         self.0.insert(S::key(key), S::value(value));
     }

@@ -30,7 +30,8 @@ pub trait Subject: Send + Sync + 'static {
         self.read(key)
     }
 
-    /// Gets a value that the caller could keep, and drops the value unread.
+    /// Gets a value that the caller could keep, and drops the value unread. The default suits a cache
+    /// whose `contains` is such a look-up.
     #[inline]
     fn hold(&self, key: &[u8]) -> bool {
         self.contains(key)

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use std::thread;
 
 pub use files::Backup;
-pub use furrballs_rig::{Relay, until};
+pub use furrballs_rig::{Relay, until, while_frozen};
 pub use postgres;
 use postgres::types::FromSqlOwned;
 use postgres::{Client, NoTls};
@@ -246,12 +246,4 @@ pub fn self_signed(name: &str) -> (String, String) {
 /// Stops this process, at a point that another process could not pick.
 pub fn freeze() {
     kill_process(getpid(), Signal::STOP).expect("it is our process");
-}
-
-/// Stops a client's process, as a debugger or a paused machine would, until `meanwhile` returns.
-pub fn while_frozen(client: &Child, meanwhile: impl FnOnce()) {
-    let signal = |signal| kill_process(Pid::from_child(client), signal).expect("it is our child");
-    signal(Signal::STOP);
-    meanwhile();
-    signal(Signal::CONT);
 }

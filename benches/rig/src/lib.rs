@@ -1,11 +1,15 @@
 //! What the tests and benchmarks of etcd, PostgreSQL and peers have in common.
 
+#[cfg(unix)]
+mod freezing;
 mod relay;
 #[cfg(feature = "tasks")]
 pub mod tasks;
 
 use std::time::{Duration, Instant};
 
+#[cfg(unix)]
+pub use freezing::{freeze, thaw, while_frozen};
 pub use relay::Relay;
 
 /// Only a hang takes this long, however loaded the machine.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use furrballs::{Cache, Etcd, Mirror};
-use furrballs_cluster::{frozen, until};
+use furrballs_cluster::{until, while_frozen};
 use furrballs_harness::figures::Figures;
 use furrballs_harness::process::THRIFTY;
 use furrballs_harness::report::{Table, number, print_json};
@@ -27,7 +27,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let mut client = command.spawn()?;
         let mut output = BufReader::new(client.stdout.take().context("no pipe")?);
         ensure!(output.read_line(&mut String::new())? > 0, "the client did not start");
-        frozen(&client, || {
+        while_frozen(&client, || {
             let began = Instant::now();
             for write in 0..WRITES {
                 bench.cluster.put(full_key(&key(write % keys)), vec![7; 1 << 20]);

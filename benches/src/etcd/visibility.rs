@@ -27,7 +27,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         .block_on(async { Client::connect([follower], None).await?.watch("bare", None).await })?;
     let watched = Arc::new(AtomicU64::new(0));
     let latest = watched.clone();
-    watching.spawn(async move {
+    let watcher = watching.spawn(async move {
         while let Ok(Some(response)) = watch.message().await {
             if let Some(entry) = response.events().last().and_then(|event| event.kv()) {
                 latest.store(decode(entry.value()), SeqCst);
@@ -39,7 +39,10 @@ pub fn run(bench: &Bench) -> Result<()> {
     let mut client = writing.block_on(Client::connect([bench.endpoint(0)], None))?;
     let observers: [(_, &dyn Fn() -> Result<u64>); 2] = [
         (full_key(b"seen"), &|| Ok(mirror.get_with("seen", decode)?.unwrap_or(0))),
-        (b"bare".to_vec(), &|| Ok(watched.load(SeqCst))),
+        (b"bare".to_vec(), &|| {
+            anyhow::ensure!(!watcher.is_finished(), "the watch has ended");
+            Ok(watched.load(SeqCst))
+        }),
     ];
     let mut latencies = [(); 2].map(|()| Latencies::default());
     for write in 1..=WARM_UP + WRITES_A_RUN * u64::from(bench.options.runs) {

@@ -87,6 +87,11 @@ impl Change {
     pub fn new(key: impl Into<Bytes>, row: Option<Row>) -> Self {
         Self { key: key.into(), row }
     }
+
+    /// The bytes of the key and the value, for a bound on buffered changes.
+    pub fn payload_bytes(&self) -> usize {
+        self.key.len() + self.row.as_ref().and_then(|row| row.value.as_ref()).map_or(0, Bytes::len)
+    }
 }
 
 impl fmt::Debug for Change {

@@ -173,6 +173,5 @@ impl State {
 }
 
 fn size(change: &Change) -> usize {
-    let value = change.row.as_ref().and_then(|row| row.value.as_ref());
-    ENTRY_BYTES + change.key.len() + value.map_or(0, Bytes::len)
+    ENTRY_BYTES + change.payload_bytes()
 }

@@ -1,9 +1,9 @@
 //! Every feature at once on four simulated nodes, with each answer checked: `cargo xtask soak`.
 //!
 //! Six caches, one roomy and one tight for each policy, live through the whole run, and each holds
-//! a mirror of one store. So does an object cache for each policy. New threads call them at random in every round. Between rounds the caches
-//! are audited and the process's memory is measured. The seed fixes the settings and each thread's
-//! choices, but not how the threads interleave.
+//! a mirror of one store. An object cache for each policy lives as long. New threads call them at random
+//! in every round. Between rounds the caches are audited and the process's memory is measured. The seed
+//! fixes the settings and each thread's choices, but not how the threads interleave.
 
 mod counter;
 mod data;

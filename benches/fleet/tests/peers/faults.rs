@@ -79,19 +79,21 @@ fn a_killed_peer_costs_only_its_own_keys_and_serves_again_after_a_restart() {
 
 #[test]
 fn a_frozen_peer_is_waited_for_once_and_no_longer_than_the_time_out() {
-    let mut fleet = fleet(4, &Settings { timeout: Some(TIMEOUT), ..settings() });
+    // Long enough that a loaded machine cannot pass for a second wait.
+    let timeout = Duration::from_secs(2);
     for call in [Call::Get, Call::GetAsync, Call::GetMany] {
+        let mut fleet = fleet(4, &Settings { timeout: Some(timeout), ..settings() });
         recovers(&mut fleet[0]);
         fleet[3].freeze();
         // Were each of the frozen peer's keys waited for, this would take minutes.
         let report = read_all(&mut fleet[0], call);
-        assert!((TIMEOUT..TIMEOUT + SLACK).contains(&report.slowest), "{call:?} {report:?}");
+        assert!((timeout..2 * timeout).contains(&report.slowest), "{call:?} {report:?}");
         assert!(report.primary_reads > 600 && report["directed_reads"] > 0, "{report:?}");
         assert!((1..10).contains(&report["peer_failures"]), "{report:?}");
         assert!(report.unreachable.iter().any(|(address, _)| *address == fleet[3].address));
         fleet[3].thaw();
+        recovers(&mut fleet[0]);
     }
-    recovers(&mut fleet[0]);
 }
 
 #[test]

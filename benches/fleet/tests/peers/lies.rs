@@ -150,12 +150,12 @@ fn a_reply_that_never_ends_is_given_up_at_the_time_out() {
                 .try_for_each(|byte| send(client, byte).map(|()| sleep(Duration::from_millis(20))))
         },
     ];
-    let timeout = Duration::from_millis(200);
+    let timeout = Duration::from_millis(1500);
     for (lie, call) in lies.into_iter().flat_map(|lie| [(lie, Call::Get), (lie, Call::GetAsync)]) {
         let member = reader_with(HONEST_HINTS, lie, timeout);
         wait_for_hints(&member, KEYS);
         let report = read(&member, call, 0..200);
-        assert!((timeout..Duration::from_secs(4)).contains(&report.slowest), "{report:?}");
+        assert!((timeout..2 * timeout).contains(&report.slowest), "{report:?}");
         assert_eq!(report["fallbacks"], report.primary_reads);
     }
 }

@@ -49,6 +49,25 @@ fn nothing_listens_unless_asked() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_process_that_was_not_asked_to_listen_has_no_listening_socket() {
+    use std::fs::{read_dir, read_link, read_to_string};
+    let listeners = |process: &Process| {
+        let files = read_dir(format!("/proc/{}/fd", process.id())).unwrap();
+        let files = Vec::from_iter(files.filter_map(|file| read_link(file.ok()?.path()).ok()));
+        let sockets = ["tcp", "tcp6"].map(|it| read_to_string(format!("/proc/net/{it}")));
+        let sockets = sockets.iter().flatten().flat_map(|table| table.lines());
+        // The fourth field is the state, and the tenth the inode.
+        let is_own_listener = |fields: &Vec<&str>| {
+            fields[3] == "0A" && files.contains(&format!("socket:[{}]", fields[9]).into())
+        };
+        sockets.map(|line| line.split_whitespace().collect()).filter(is_own_listener).count()
+    };
+    let processes = [spawn(&settings()), spawn(&Settings { listen: None, ..settings() })];
+    assert_eq!(processes.each_ref().map(listeners), [1, 0]);
+}
+
+#[test]
 fn a_member_takes_no_more_memory_than_a_mirror_without_peers() {
     let settings =
         Settings { keys: 10_000, value_bytes: 4000, capacity: 16 * MEBIBYTE, ..settings() };

@@ -11,7 +11,7 @@ use crate::state::State;
 use crate::transport::{Connection, Deadline};
 
 /// The most connections for fetches that a process has to one peer.
-pub(crate) const CONNECTIONS: usize = 8;
+const CONNECTIONS: usize = 8;
 
 pub(crate) struct Pool {
     /// The last to be given back goes out first, as its buffers are still in the processor's cache.

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::hint::{Hint, KeyHash, Length, MAX_VALUE_BYTES, Offset, RegionId};
 
 /// Members of different versions refuse each other.
-pub(crate) const VERSION: u16 = 1;
+const VERSION: u16 = 1;
 /// The most hints in one announcement.
 pub(crate) const BATCH: usize = 16;
 /// The bytes of a frame's length.

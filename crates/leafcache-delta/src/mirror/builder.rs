@@ -92,9 +92,9 @@ impl<S: Payloads> Builder<S> {
     /// # let store = Embedded::new();
     /// store.put("colour", "teal");
     /// let mirror = Mirror::builder(store, Lru::unbounded()).optimistic_reads(true).build();
-    /// assert_eq!(mirror.get("colour")?.unwrap(), "teal");
+    /// assert_eq!(*mirror.get("colour")?.unwrap(), *b"teal");
     /// let hits = mirror.stats().hits;
-    /// assert_eq!(mirror.get("colour")?.unwrap(), "teal");
+    /// assert_eq!(*mirror.get("colour")?.unwrap(), *b"teal");
     /// assert_eq!(mirror.stats().hits, hits); // The primary answered.
     /// # Ok::<(), leafcache_delta::Error>(())
     /// ```

@@ -71,7 +71,7 @@ impl<S: Payloads> Mirror<S> {
     /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
     /// store.put("user:1", "Ada");
     /// store.put("group:1", "admins");
-    /// assert_eq!(mirror.entries("user:")?, [("user:1".into(), "Ada".into())]);
+    /// assert_eq!(mirror.entries("user:")?, [("user:1".into(), (*b"Ada").into())]);
     /// # Ok::<(), leafcache_delta::Error>(())
     /// ```
     pub fn entries(&self, prefix: impl AsRef<[u8]>) -> Result<Vec<(Bytes, S::Value)>, Error> {
@@ -86,7 +86,7 @@ impl<S: Payloads> Mirror<S> {
     /// # let store = Embedded::new();
     /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
     /// store.put("user:1", "Ada");
-    /// assert_eq!(mirror.entries_async("user:").await?, [("user:1".into(), "Ada".into())]);
+    /// assert_eq!(mirror.entries_async("user:").await?, [("user:1".into(), (*b"Ada").into())]);
     /// # Ok::<(), leafcache_delta::Error>(())
     /// # }).unwrap();
     /// ```

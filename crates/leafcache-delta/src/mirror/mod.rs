@@ -127,11 +127,11 @@ impl<S: Payloads> Mirror<S> {
     #[doc = include_str!("remote_store.md")]
     /// let relaxed = mirror.within(std::time::Duration::from_secs(3600));
     /// store.put("colour", "teal");
-    /// assert_eq!(relaxed.get("colour")?.unwrap(), "teal");
+    /// assert_eq!(*relaxed.get("colour")?.unwrap(), *b"teal");
     ///
     /// store.put("colour", "plum");
-    /// assert_eq!(relaxed.get("colour")?.unwrap(), "teal"); // no round trip
-    /// assert_eq!(mirror.get("colour")?.unwrap(), "plum");
+    /// assert_eq!(*relaxed.get("colour")?.unwrap(), *b"teal"); // no round trip
+    /// assert_eq!(*mirror.get("colour")?.unwrap(), *b"plum");
     /// # Ok::<(), leafcache_delta::Error>(())
     /// ```
     #[must_use]
@@ -152,10 +152,10 @@ impl<S: Payloads> Mirror<S> {
     #[doc = include_str!("remote_store.md")]
     /// let settings = mirror.stale_if_unavailable(std::time::Duration::from_secs(3600));
     /// store.put("colour", "teal");
-    /// assert_eq!(settings.get("colour")?.unwrap(), "teal");
+    /// assert_eq!(*settings.get("colour")?.unwrap(), *b"teal");
     ///
     /// store.go_down();
-    /// assert_eq!(settings.get("colour")?.unwrap(), "teal");
+    /// assert_eq!(*settings.get("colour")?.unwrap(), *b"teal");
     /// assert!(matches!(mirror.get("colour"), Err(Error::Unavailable(_))));
     /// # Ok::<(), leafcache_delta::Error>(())
     /// ```
@@ -173,7 +173,7 @@ impl<S: Payloads> Mirror<S> {
     /// # let store = Embedded::new();
     /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
     /// store.put("colour", "teal");
-    /// assert_eq!(mirror.get("colour")?.unwrap(), "teal");
+    /// assert_eq!(*mirror.get("colour")?.unwrap(), *b"teal");
     /// store.delete("colour"); // Nothing has to tell the mirror.
     /// assert_eq!(mirror.get("colour")?, None);
     /// # Ok::<(), leafcache_delta::Error>(())
@@ -199,7 +199,7 @@ impl<S: Payloads> Mirror<S> {
     /// # let store = Embedded::new();
     /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
     /// store.put("colour", "teal");
-    /// assert_eq!(mirror.get_async("colour").await?.unwrap(), "teal");
+    /// assert_eq!(*mirror.get_async("colour").await?.unwrap(), *b"teal");
     /// # Ok::<(), leafcache_delta::Error>(())
     /// # }).unwrap();
     /// ```
@@ -272,7 +272,7 @@ impl<S: Payloads> Mirror<S> {
     /// # let store = Embedded::new();
     /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
     /// store.prepare([("debit", Some("-5")), ("credit", Some("5"))]).commit();
-    /// assert_eq!(mirror.get_many(&["debit", "credit"])?, [Some("-5".into()), Some("5".into())]);
+    /// assert_eq!(mirror.get_many(&["debit", "credit"])?, [Some((*b"-5").into()), Some((*b"5").into())]);
     /// # Ok::<(), leafcache_delta::Error>(())
     /// ```
     pub fn get_many<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<Option<S::Value>>, Error> {
@@ -287,7 +287,7 @@ impl<S: Payloads> Mirror<S> {
     /// # let store = Embedded::new();
     /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
     /// store.put("colour", "teal");
-    /// assert_eq!(mirror.get_many_async(&["size", "colour"]).await?, [None, Some("teal".into())]);
+    /// assert_eq!(mirror.get_many_async(&["size", "colour"]).await?, [None, Some((*b"teal").into())]);
     /// # Ok::<(), leafcache_delta::Error>(())
     /// # }).unwrap();
     /// ```
@@ -347,7 +347,7 @@ impl<S: Payloads> Mirror<S> {
     /// # let mirror = Mirror::new(store.clone(), Lru::unbounded());
     /// let written = store.put("colour", "teal");
     /// let colour = mirror.get_versioned("colour")?.unwrap();
-    /// assert_eq!((colour.value, colour.timestamp), ("teal".into(), written));
+    /// assert_eq!((colour.value, colour.timestamp), ((*b"teal").into(), written));
     /// # Ok::<(), leafcache_delta::Error>(())
     /// ```
     pub fn get_versioned(

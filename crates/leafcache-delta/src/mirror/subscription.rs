@@ -53,7 +53,7 @@ pub struct KeyChange<K = Bytes, V = Bytes> {
 
 impl<K, V> Event<K, V> {
     /// The same event with its keys and values converted.
-    pub fn try_map<L, W, E>(
+    fn try_map<L, W, E>(
         self,
         mut map_key: impl FnMut(K) -> Result<L, E>,
         mut map_value: impl FnMut(V) -> Result<W, E>,

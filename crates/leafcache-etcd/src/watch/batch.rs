@@ -64,6 +64,5 @@ impl Batch {
 }
 
 fn size(change: &Change) -> usize {
-    let value = change.row.as_ref().and_then(|row| row.value.as_ref());
-    size_of::<Change>() + change.key.len() + value.map_or(0, |value| value.len())
+    size_of::<Change>() + change.payload_bytes()
 }

@@ -56,6 +56,24 @@ fn scram_over_tls_checks_as_much_as_each_mode_says() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn no_event_holds_a_password() {
+    // Events come from the connection's own thread, so the subscriber needs a process to itself.
+    let Some(url) = Child::url() else {
+        let mut server = server(&format!("{SIMPLE}; ALTER ROLE app PASSWORD 'secret'"));
+        allow(&mut server, "host all app 127.0.0.1/32 password");
+        let events = Child::spawn(&server).finish();
+        assert!(
+            events.contains("following PostgreSQL") && events.contains("authentication failed")
+        );
+        return assert!(!events.contains("secret"), "{events}");
+    };
+    tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).init();
+    try_reading(&format!("{url} password=secret")).unwrap();
+    assert_refused(&format!("{url} password=other-secret"), "password authentication failed");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn the_other_ways_to_sign_in_work() {
     let mut server = server(&format!(
         "{SIMPLE}; SET password_encryption = md5; ALTER ROLE app PASSWORD 'secret'"

@@ -30,7 +30,8 @@ fn a_transaction_of_a_million_rows_takes_bounded_memory_and_shows_whole() {
             &format!("{SIMPLE}; CREATE TABLE other (id int PRIMARY KEY)"),
         );
         server.run("ALTER PUBLICATION furrballs ADD TABLE other; GRANT INSERT ON t TO app");
-        return Child::spawn(&server).finish();
+        Child::spawn(&server).finish();
+        return;
     };
     let table = Postgres::table(&url, "t").backlog(BACKLOG).timeout(4 * TIMEOUT).connect().unwrap();
     let (rows, other) =
@@ -51,6 +52,29 @@ fn a_transaction_of_a_million_rows_takes_bounded_memory_and_shows_whole() {
     let rows = rows.within(HOUR);
     assert!(rows.exists(3).unwrap() && rows.exists(1_000_002).unwrap());
     assert_eq!((rows.untyped().stats().rows, loads(&rows)), (1_000_002, 2));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_reader_never_sees_part_of_a_large_transaction() {
+    // The first backlog holds the transaction, and the second does not.
+    for backlog in [64 << 20, 1 << 20] {
+        let server = server(SIMPLE);
+        let rows = mirror::<Row>(&builder(&server).backlog(backlog).connect().unwrap());
+        thread::scope(|scope| {
+            for rows in [rows.clone(), rows.within(HOUR)] {
+                scope.spawn(move || {
+                    eventually(|| {
+                        let ends = rows.get_many([3, 50_000]).unwrap();
+                        assert_eq!(ends[0].is_some(), ends[1].is_some());
+                        ends[0].is_some()
+                    });
+                });
+            }
+            server.run("INSERT INTO t SELECT n, repeat('x', 40) FROM generate_series(3, 50000) n");
+        });
+        assert_eq!(loads(&rows), if backlog > BACKLOG { 1 } else { 2 });
+    }
 }
 
 const MANY: &str =

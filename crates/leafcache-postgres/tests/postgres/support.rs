@@ -160,11 +160,12 @@ impl Child {
         env::var(CHILD_URL).ok()
     }
 
-    /// Closes the child's input, and checks that its test passes.
-    pub fn finish(mut self) {
+    /// Closes the child's input, checks that its test passes, and returns its output.
+    pub fn finish(mut self) -> String {
         self.0.stdin = None;
         let report = io::read_to_string(self.0.stdout.take().unwrap()).unwrap();
         assert!(report.contains("1 passed"), "{report}");
+        report
     }
 }
 
