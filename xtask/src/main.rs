@@ -7,6 +7,7 @@ mod install;
 mod peers;
 mod platforms;
 mod runner;
+mod servers;
 mod soak;
 mod soft_roce;
 mod suites;
@@ -20,7 +21,7 @@ use pico_args::Arguments;
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
-  test                            Test the libraries, the manual and the examples, with only Rust.
+  test                            Test the libraries and the manual, with only Rust.
   test --all                      Run every suite that this machine can, the slow checkers too.
   test --no-skip                  As --all, but a suite that lacks a tool fails.
   test --except SUITE,...         As --all, without these.

@@ -51,7 +51,7 @@ pub fn run(mut args: Arguments) -> Result<ExitCode> {
     println!("\n{}", summary.join("\n"));
     if is_quick {
         println!(
-            "\n--all adds the benchmarks' tests, real servers, loom, sanitizers and emulators."
+            "\n--all adds the examples, the benchmarks' tests, real servers, loom, sanitizers and emulators."
         );
     }
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -1,16 +1,12 @@
 //! The table of test suites.
 
-use std::{
-    collections::BTreeSet,
-    env,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, env, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use crate::{
-    checkers, guest, install, peers, platforms,
+    checkers, guest, install, peers, platforms, servers,
     workspace::{CARGO, Workspace},
 };
 
@@ -27,7 +23,7 @@ pub struct Suite {
 }
 
 /// The suites that run when none is named and `--all` is not given.
-pub const QUICK_SUITES: &[&str] = &["unit", "doc", "examples"];
+pub const QUICK_SUITES: &[&str] = &["unit", "doc"];
 
 pub const SUITES: &[Suite] = &[
     Suite { name: "unit", about: "every crate's tests", needs: &[], run: unit },
@@ -49,8 +45,8 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "etcd",
         about: "mirrors of real etcd clusters",
-        needs: &[has_protoc, has_etcd],
-        run: etcd,
+        needs: &[servers::has_protoc, servers::has_etcd],
+        run: servers::etcd,
     },
     Suite {
         name: "peers",
@@ -67,8 +63,8 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "postgres",
         about: "mirrors of real PostgreSQL servers",
-        needs: &[has_postgres],
-        run: postgres,
+        needs: &[servers::has_postgres],
+        run: servers::postgres,
     },
     Suite {
         name: "loom",
@@ -176,77 +172,6 @@ fn hwloc(workspace: &Workspace) -> Result<()> {
     Ok(cargo
         .args(["--lib", "--test=discovery", "--test=machines", "--", "--include-ignored"])
         .run()?)
-}
-
-fn has_protoc(workspace: &Workspace) -> Result<()> {
-    let protoc = workspace.shell.var_os("PROTOC").unwrap_or("protoc".into());
-    let found = cmd!(workspace.shell, "{protoc} --version").read();
-    found.ok().map(drop).context("protoc, with its standard .proto files")
-}
-
-fn etcd_servers(workspace: &Workspace) -> Vec<PathBuf> {
-    env::split_paths(&workspace.shell.var_os("FURRBALLS_ETCD").unwrap_or("etcd".into())).collect()
-}
-
-fn has_etcd(workspace: &Workspace) -> Result<()> {
-    let runs = |server: &PathBuf| cmd!(workspace.shell, "{server} --version").read().is_ok();
-    ensure!(
-        cfg!(unix) && etcd_servers(workspace).iter().all(runs),
-        "Unix, and etcd on the path or in FURRBALLS_ETCD"
-    );
-    Ok(())
-}
-
-fn etcd(workspace: &Workspace) -> Result<()> {
-    workspace.check_feature_alone("etcd")?;
-    let packages = ["--package=leafcache-etcd", "--package=furrballs-manual", "--features=etcd"];
-    let cargo = || cmd!(workspace.shell, "{CARGO} test --no-fail-fast {packages...}");
-    cargo().args(["--doc", "--", "etcd", "peers"]).run()?;
-    for server in etcd_servers(workspace) {
-        // The tests mostly wait, for elections and time-outs.
-        let options = ["--lib", "--test=etcd", "--", "--include-ignored", "--test-threads=6"];
-        cargo().env("FURRBALLS_ETCD", server).args(options).run()?;
-    }
-    if let Some(server) = workspace.shell.var_os("FURRBALLS_OLD_ETCD") {
-        let options = ["--test=etcd", "--", "--include-ignored", "refused_by_name_if_too_old"];
-        cargo().env("FURRBALLS_ETCD", server).args(options).run()?;
-    }
-    Ok(())
-}
-
-fn postgres_servers(workspace: &Workspace) -> Vec<PathBuf> {
-    match workspace.shell.var_os("FURRBALLS_POSTGRES") {
-        Some(servers) => env::split_paths(&servers).collect(),
-        None => {
-            let folder = cmd!(workspace.shell, "pg_config --bindir").read().unwrap_or_default();
-            vec![Path::new(&folder).join("postgres")]
-        }
-    }
-}
-
-fn has_postgres(workspace: &Workspace) -> Result<()> {
-    let runs = |server: &PathBuf| {
-        server.is_absolute() && cmd!(workspace.shell, "{server} --version").read().is_ok()
-    };
-    ensure!(
-        cfg!(unix) && postgres_servers(workspace).iter().all(runs),
-        "Unix, and a PostgreSQL server known to pg_config or in FURRBALLS_POSTGRES"
-    );
-    Ok(())
-}
-
-fn postgres(workspace: &Workspace) -> Result<()> {
-    workspace.check_feature_alone("postgres")?;
-    let packages = ["--package=leafcache-postgres", "--package=furrballs-manual"];
-    let features = "--features=postgres,leafcache-postgres/sabotage";
-    let cargo = || cmd!(workspace.shell, "{CARGO} test --no-fail-fast {packages...} {features}");
-    cargo().args(["--doc", "--", "postgres"]).run()?;
-    for server in postgres_servers(workspace) {
-        // The tests mostly wait, for servers and time-outs.
-        let options = ["--lib", "--test=postgres", "--", "--include-ignored", "--test-threads=6"];
-        cargo().env("FURRBALLS_POSTGRES", server).args(options).run()?;
-    }
-    Ok(())
 }
 
 fn guest(workspace: &Workspace) -> Result<()> {
