@@ -35,7 +35,8 @@ Usage: cargo xtask COMMAND
   bench peers [ARGS...]           Compare mirrors that pool their memory with those that do not.
   bench postgres [ARGS...]        Compare a mirror with SELECT and COPY. It needs PostgreSQL.
   sim [ARGS...]                   Compare hit ratios on traces.
-  figures [TABLE...]              Measure again, and rewrite the manual's tables.
+  figures [--reuse] [TABLE...]    Measure again, and rewrite the manual's tables. With --reuse, only
+                                  what has no output in target/figures is measured.
   guest MACHINE [--with HELPER] PROGRAM [ARGS...]
                                   Run a program on Linux under QEMU. MACHINE is four-node; odd,
                                   whose node 2 has no memory and node 3 no CPUs; or rdma, which has
@@ -93,10 +94,7 @@ fn run(mut args: Arguments) -> Result<ExitCode> {
             let (program, args) = command.split_first().context("name a program")?;
             guest::run(&machine, program.as_ref(), args, &helpers).map(ExitCode::from)
         }
-        Some("figures") => {
-            let names: Vec<_> = args.finish().iter().map(|it| it.display().to_string()).collect();
-            figures::run(&names).map(|()| ExitCode::SUCCESS)
-        }
+        Some("figures") => figures::run(args).map(|()| ExitCode::SUCCESS),
         Some("soak") => soak::run(args).map(|()| ExitCode::SUCCESS),
         Some("test") if !args.contains(["-h", "--help"]) => runner::run(args),
         None | Some("help" | "test") => {

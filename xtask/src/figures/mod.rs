@@ -5,11 +5,12 @@ mod mirrors;
 mod parts;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use pico_args::Arguments;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
@@ -25,19 +26,25 @@ fn tables() -> impl Iterator<Item = &'static Table> {
 }
 
 /// Rewrites the tables that are named, or all of them. Tables that share a command share its run.
-pub fn run(names: &[String]) -> Result<()> {
+pub fn run(mut args: Arguments) -> Result<()> {
+    let may_reuse = args.contains("--reuse");
+    let names: Vec<_> = args.finish().iter().map(|it| it.display().to_string()).collect();
     let known: Vec<_> = tables().map(|table| table.name).collect();
-    for name in names {
+    for name in &names {
         ensure!(known.contains(&&**name), "there is no table `{name}`, only {}", known.join(", "));
     }
-    let (Workspace { shell, .. }, mut runs) = (Workspace::load(Scope::All)?, BTreeMap::new());
+    let (workspace, mut measured) = (Workspace::load(Scope::All)?, BTreeSet::new());
+    let (shell, folder) = (&workspace.shell, workspace.target_folder()?.join("figures"));
     for table in tables().filter(|it| names.is_empty() || names.iter().any(|n| n == it.name)) {
         let mut rows = Vec::new();
         for (position, &command) in table.commands.iter().enumerate() {
-            if !runs.contains_key(command) {
-                runs.insert(command, measure(&shell, command)?);
+            let name = command.replace(|it: char| !it.is_alphanumeric(), "-");
+            let output = folder.join(name).with_extension("jsonl");
+            if measured.insert(command) && !(may_reuse && output.exists()) {
+                shell.write_file(&output, measure(shell, command)?)?;
             }
-            for mut row in runs[command].iter().cloned() {
+            for line in shell.read_file(&output)?.lines() {
+                let mut row: Value = serde_json::from_str(line)?;
                 row["run"] = position.into();
                 rows.push(row);
             }
@@ -49,8 +56,8 @@ pub fn run(names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Runs a command, and keeps its output in `target/figures/` for a closer look.
-fn measure(shell: &Shell, command: &str) -> Result<Vec<Value>> {
+/// A command's rows, as lines of JSON.
+fn measure(shell: &Shell, command: &str) -> Result<String> {
     let mut words: Vec<OsString> = Vec::new();
     for word in command.split_whitespace() {
         if word == TRACES {
@@ -62,10 +69,7 @@ fn measure(shell: &Shell, command: &str) -> Result<Vec<Value>> {
         }
     }
     eprintln!("cargo {command}");
-    let lines = cmd!(shell, "{CARGO} {words...} --json").read()?;
-    let name = command.replace(|it: char| !it.is_alphanumeric(), "-");
-    shell.write_file(format!("target/figures/{name}.jsonl"), &lines)?;
-    Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+    Ok(cmd!(shell, "{CARGO} {words...} --json").read()?)
 }
 
 /// A page with what lies between a table's two markers replaced.

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::cells::{Cell, HEADLINE, RANDOM};
 use super::job::Experiment;
 use crate::chart::{self, Panel};
-use crate::figures::{Figures, geometric_mean};
+use crate::figures::{Figures, geometric_mean, median};
 use crate::report::{Table, number, print_json};
 
 /// A figure's name, its heading and its decimal places.
@@ -88,19 +88,22 @@ pub(super) struct Comparison {
 }
 
 impl Comparison {
-    fn best_peer(&self) -> Option<(&'static str, f64)> {
+    fn best_peer(&self) -> Option<&SubjectRuns> {
         let peers = self.subjects.iter().filter(|subject| subject.side == Side::Peer);
-        peers
-            .filter_map(|peer| Some((peer.name, peer.throughput()?)))
-            .max_by(|a, b| a.1.total_cmp(&b.1))
+        let timed = peers.filter_map(|peer| Some((peer, peer.throughput()?)));
+        timed.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(peer, _)| peer)
+    }
+
+    /// The median of each round's ratio to the best peer. If the machine's speed changes between
+    /// rounds, two medians can come from different speeds.
+    fn ratio(&self, subject: &SubjectRuns) -> Option<f64> {
+        let rounds = subject.runs.iter().zip(&self.best_peer()?.runs);
+        median(rounds.filter_map(|(own, best)| Some(own.get("mops")? / best.get("mops")?)))
     }
 
     fn figures(&self, subject: &SubjectRuns) -> Figures {
         let mut figures = Figures::medians(&subject.runs);
-        figures.set(
-            "ratio",
-            subject.throughput().zip(self.best_peer()).map(|(own, best)| own / best.1),
-        );
+        figures.set("ratio", self.ratio(subject));
         figures
     }
 }
@@ -109,15 +112,22 @@ impl Comparison {
 struct Summary<'a> {
     subject: &'static str,
     threads: usize,
-    cells: Vec<(&'a Cell, f64, (&'static str, f64))>,
+    cells: Vec<Line<'a>>,
+}
+
+struct Line<'a> {
+    cell: &'a Cell,
+    own: &'a SubjectRuns,
+    best: &'a SubjectRuns,
+    ratio: f64,
 }
 
 impl Summary<'_> {
     /// Each group that is judged as a whole, with its number of cells and their geometric mean.
     fn means(&self) -> impl Iterator<Item = (&'static str, usize, f64)> {
         [RANDOM, HEADLINE].into_iter().filter_map(|group| {
-            let cells = self.cells.iter().filter(move |(cell, ..)| cell.group == group);
-            let ratios = cells.map(|(_, own, best)| own / best.1);
+            let cells = self.cells.iter().filter(move |line| line.cell.group == group);
+            let ratios = cells.map(|line| line.ratio);
             Some((group, ratios.clone().count(), geometric_mean(ratios)?))
         })
     }
@@ -127,11 +137,11 @@ fn summaries(comparisons: &[Comparison]) -> Vec<Summary<'_>> {
     let mut summaries: Vec<Summary> = Vec::new();
     for comparison in comparisons {
         for subject in comparison.subjects.iter().filter(|subject| subject.side == Side::Ours) {
-            let Some((own, best)) = subject.throughput().zip(comparison.best_peer()) else {
+            let Some((ratio, best)) = comparison.ratio(subject).zip(comparison.best_peer()) else {
                 continue;
             };
-            let (name, threads, line) =
-                (subject.name, comparison.threads, (&comparison.cell, own, best));
+            let (name, threads) = (subject.name, comparison.threads);
+            let line = Line { cell: &comparison.cell, own: subject, best, ratio };
             match summaries
                 .iter_mut()
                 .find(|summary| (summary.subject, summary.threads) == (name, threads))
@@ -174,13 +184,13 @@ pub(super) fn print_tables(comparisons: &[Comparison]) -> io::Result<()> {
     }
     for summary in summaries(comparisons) {
         let mut table = Table::new(2, ["cell", "best peer", "its Mop/s", summary.subject, "ratio"]);
-        for &(cell, own, (peer, best)) in &summary.cells {
+        for &Line { cell, own, best, ratio } in &summary.cells {
             table.row([
                 cell.name.clone(),
-                peer.to_owned(),
-                number(best, 3),
-                number(own, 3),
-                number(own / best, 2),
+                best.name.to_owned(),
+                number(best.throughput(), 3),
+                number(own.throughput(), 3),
+                number(ratio, 2),
             ]);
         }
         for (group, count, mean) in summary.means() {
