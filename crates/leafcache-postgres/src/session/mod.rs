@@ -142,7 +142,12 @@ impl Started {
             biased;
             failure = watch_over(&sql, &session.settings, heartbeat) => failure,
             failure = Settler::new(session, &sql, &server, feed, requests).run() => failure,
-            failure = feed.follow(walsender) => failure,
+            // A stream that the server ends, as for a dropped publication, is no verdict: the next
+            // session's checks either pass, or name the cause with its remedy.
+            failure = feed.follow(walsender) => failure.map_err(|error| match error {
+                Error::Refused(why) => Error::Unavailable(why),
+                other => other,
+            }),
         };
         error
     }
