@@ -46,10 +46,10 @@ pub fn tsan(workspace: &Workspace) -> Result<()> {
     let suppressions = concat!(env!("CARGO_MANIFEST_DIR"), "/tsan.supp");
     let cargo = cargo.env("TSAN_OPTIONS", format!("suppressions='{suppressions}'"));
     let threaded = ["stress", "races", "beside_loaders"];
-    Ok(cargo
-        .args(["--package=furrballs", "--lib", "--test=cache", "--test=objects", "--"])
-        .args(threaded)
-        .run()?)
+    // Cargo turns on the feature `portable` only for a package that is named.
+    let packages = ["--package=furrballs", "--package=furrballs-pagealloc"];
+    let targets = ["--lib", "--test=cache", "--test=objects", "--"];
+    Ok(cargo.args(packages).args(targets).args(threaded).run()?)
 }
 
 fn has_sanitizer(workspace: &Workspace, rustc: Cmd, name: &str) -> Result<()> {

@@ -85,7 +85,10 @@ impl Column {
             let text_of = |row: &&Value| {
                 let parts = self.field.split(" & ").map(|field| match &row[field] {
                     Value::Number(number) => Some(number.as_f64()?.to_string()),
-                    other => Some(other.as_str()?.replace("geometric-mean", "Geometric mean")),
+                    other => {
+                        let name = other.as_str()?.trim_end_matches(".txt.zst");
+                        Some(name.replace("geometric-mean", "Geometric mean"))
+                    }
                 });
                 Some(parts.collect::<Option<Vec<_>>>()?.join(", "))
             };
@@ -98,7 +101,9 @@ impl Column {
             Summary::Mean => numbers.iter().sum::<f64>() / numbers.len() as f64,
             Summary::Least => numbers.into_iter().fold(first, f64::min),
         };
-        Some(format!("{:.places$}", number * factor))
+        // Adding zero takes the sign off a negative zero.
+        let scale = 10_f64.powi(places as i32);
+        Some(format!("{:.places$}", (number * factor * scale).round() / scale + 0.0))
     }
 }
 
