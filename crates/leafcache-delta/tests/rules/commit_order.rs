@@ -1,8 +1,11 @@
 //! A store whose cursors come from a sequence, as with SQL's `nextval()`.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
+use std::mem::replace;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::task::Poll;
 use std::time::Duration;
 
 use leafcache_delta::conformance::{BoxError, Subject, check, check_blocking};
@@ -87,10 +90,16 @@ impl Subject for Database {
         let _turn =
             if writers == Writers::TakeTurns { Some(self.0.turn.lock().await) } else { None };
         let rows = self.begin(writes);
-        let writing = Duration::from_micros(200) * writes.len() as u32;
-        match writers {
-            Writers::Block => std::thread::sleep(writing),
-            _ => futures_timer::Delay::new(writing.max(Duration::from_millis(5))).await,
+        if writers == Writers::Block {
+            std::thread::sleep(Duration::from_micros(200) * writes.len() as u32);
+        } else {
+            // Not a timer, which on a slow machine can end before it is first polled.
+            let mut has_waited = false;
+            let wait_once = poll_fn(|context| {
+                context.waker().wake_by_ref();
+                if replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }
+            });
+            wait_once.await;
         }
         self.commit(rows);
         Ok(())
