@@ -103,12 +103,6 @@ impl Holes {
         self.held < self.most
     }
 
-    /// Whether [`take_spent`](Self::take_spent) may make a place.
-    #[inline]
-    pub fn has_spent(&self) -> bool {
-        self.has_spent
-    }
-
     /// Gives up one page that has no hole left.
     #[inline]
     pub fn take_spent(&mut self) -> Option<Refill> {

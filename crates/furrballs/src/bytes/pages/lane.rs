@@ -25,8 +25,6 @@ pub struct WriterLane {
     pub appends: usize,
     /// Bytes appended that have not been paid for by sweeping.
     pub sweep_debt: usize,
-    /// The main queue's turns to be swept that wait for `holes` to have a place.
-    pub deferred_turns: usize,
     /// The entries that sweeps have decided, wrapping.
     pub verdicts: usize,
     pub tally: Tally,
@@ -45,7 +43,6 @@ impl WriterLane {
             pool,
             appends: 0,
             sweep_debt: 0,
-            deferred_turns: 0,
             verdicts: 0,
             tally: Tally::default(),
             refilled_bytes: 0,
@@ -53,12 +50,6 @@ impl WriterLane {
             has_written: false,
             announcements: Batch::new(owner),
         }
-    }
-
-    /// Whether a turn that was put off should be taken now.
-    #[inline]
-    pub fn wants_holes(&self) -> bool {
-        self.deferred_turns > 0 && self.holes.has_place()
     }
 
     pub fn has_room(&mut self, queue: Queue, bytes: usize) -> bool {

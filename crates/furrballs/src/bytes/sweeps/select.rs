@@ -38,7 +38,7 @@ impl Sweeps {
             return cheap;
         }
         if !(effort.urgent || self.pages().is_memory_short()) {
-            return self.victim_for_holes(lists, lane?, effort);
+            return None;
         }
         let is_full = self.is_full(lists);
         let may_evict = is_full && self.pages().policy.lists().is_none();

@@ -1,11 +1,10 @@
 //! Choosing the page to evict from.
 //!
 //! The policy deals out turns to the two queues. Probation's turns free pages, and the main queue's make
-//! holes. A lane puts off the latter until it is short of holes, since a sweep whose holes nobody can
-//! take has to copy its survivors.
+//! holes.
 
 use pagealloc::{PageId, racy};
-use policy_remarc::{Occupancy, Queue, Score, Turns};
+use policy_remarc::{Occupancy, Queue, Score};
 
 use super::sweep::VISIT_BYTES;
 use super::{Effort, SweepKind, Sweeps};
@@ -13,8 +12,6 @@ use crate::bytes::pages::{Chain, Guard, Listed, PageLists, WriterLane, owner_of}
 
 /// The most pages that are passed over while the lists stay locked.
 const PASSES: usize = 32;
-/// A lane puts off no more of the main queue's turns than this, nor than a quarter of a lap.
-const MOST_DEFERRED: usize = 128;
 
 impl Sweeps {
     /// The calling thread's lane, if a choice of victim can use one. On several nodes a page's lane is
@@ -39,7 +36,10 @@ impl Sweeps {
         let (mut turns, mut passes) = (policy.turns(Occupancy { bytes: lists.bytes, entries }), 0);
         policy.start_evicting();
         loop {
-            let page = self.next_in_turn(lists, &turns, lane.as_deref_mut(), effort)?;
+            let in_turn = turns.take();
+            let other = if in_turn == Queue::Main { Queue::Probation } else { Queue::Main };
+            let oldest = |queue| self.oldest(lists, queue, effort);
+            let page = oldest(in_turn).or_else(|| oldest(other))?;
             let queue = page.notes.queue();
             passes += 1;
             let lane = lane.as_deref_mut().filter(|_| passes <= PASSES);
@@ -50,57 +50,6 @@ impl Sweeps {
                 turns = policy.turns(Occupancy { bytes: lists.bytes, entries });
             }
         }
-    }
-
-    /// The page for a turn that a lane has put off, if the lane now wants holes.
-    pub(super) fn victim_for_holes(
-        &self,
-        lists: &PageLists,
-        lane: &mut WriterLane,
-        effort: &Effort,
-    ) -> Option<(PageId, SweepKind)> {
-        if !lane.wants_holes() || effort.quiet {
-            return None;
-        }
-        let page = self.oldest(lists, Queue::Main, effort).filter(|_| self.is_full(lists));
-        lane.deferred_turns = page.map_or(0, |_| lane.deferred_turns - 1);
-        Some(self.evict(page?))
-    }
-
-    /// The oldest page of the queue whose turn it is, or else of the other.
-    #[inline]
-    fn next_in_turn(
-        &self,
-        lists: &PageLists,
-        turns: &Turns,
-        mut lane: Option<&mut WriterLane>,
-        effort: &Effort,
-    ) -> Option<Listed<'_>> {
-        let queue = match &mut lane {
-            Some(lane) if lane.wants_holes() => {
-                lane.deferred_turns -= 1;
-                Queue::Main
-            }
-            _ => turns.take(),
-        };
-        let other = if queue == Queue::Main { Queue::Probation } else { Queue::Main };
-        let Some(page) = self.oldest(lists, queue, effort) else {
-            return self.oldest(lists, other, effort);
-        };
-        let must_copy = |lane: &&mut WriterLane| {
-            queue == Queue::Main && !lane.holes.has_place() && page.notes.sole_hash().is_none()
-        };
-        if let Some(lane) = lane.filter(must_copy)
-            && let Some(instead) = self.oldest(lists, Queue::Probation, effort)
-        {
-            while lane.deferred_turns < MOST_DEFERRED.min(lists.pages / 4) {
-                lane.deferred_turns += 1;
-                if turns.take() == Queue::Probation {
-                    return Some(instead);
-                }
-            }
-        }
-        Some(page)
     }
 
     #[inline]

@@ -309,9 +309,6 @@ impl Writer<'_> {
             return WriteStep::Stored(None);
         }
         let (debt, appends) = (std::mem::take(&mut lane.sweep_debt), lane.appends);
-        if lane.deferred_turns > 0 && (lane.holes.has_spent() || lane.holes.has_place()) {
-            self.pages().want_sweep();
-        }
         let is_due = self.pages().sweep_wanted.load(Relaxed) || node.is_rehash_due(appends);
         WriteStep::Stored(is_due.then_some(Maintenance { owner: node.owner, debt, appends }))
     }
