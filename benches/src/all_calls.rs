@@ -87,7 +87,9 @@ impl AllCalls for Ours {
                 count(keys, |key| cache.remove(key) == (step == Step::Remove))
             }
             Step::Shrink => {
-                cache.resize((cache.capacity() / 4).max(64 << 10)).map_or(0, |()| keys.len())
+                // A cache's fixed structures keep it from shrinking all the way to the least capacity.
+                let least = cache.capacity().min(128 << 10);
+                cache.resize((cache.capacity() / 4).max(least)).map_or(0, |()| keys.len())
             }
             _ => common_step!(cache, step, keys, keys),
         })

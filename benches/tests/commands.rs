@@ -97,9 +97,10 @@ fn the_cells_at_the_limits_run() {
 
 #[test]
 fn every_call_has_its_effect_and_a_time() {
-    let arguments = "bench calls --keys 100 --value-size 100000 --rounds 1";
-    let rows = rows(tempdir().unwrap().path(), arguments);
-    assert_eq!(rows.iter().filter(|row| row["furrballs"].is_number()).count(), 29, "{rows:?}");
+    for shape in ["--keys 100 --value-size 100000", "--keys 1000 --peers quick_cache"] {
+        let rows = rows(tempdir().unwrap().path(), &format!("bench calls {shape} --rounds 1"));
+        assert_eq!(rows.iter().filter(|row| row["furrballs"].is_number()).count(), 29, "{rows:?}");
+    }
 }
 
 #[test]

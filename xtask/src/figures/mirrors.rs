@@ -4,6 +4,7 @@ use super::BENCHMARKS;
 use super::table::{Column, Table};
 
 const PEERS: &str = "xtask bench peers";
+const ETCD_VISIBLE: &str = "From acknowledged to visible, µs";
 
 pub const TABLES: &[Table] = &[
     Table {
@@ -61,7 +62,8 @@ pub const TABLES: &[Table] = &[
         name: "etcd-visibility",
         page: BENCHMARKS,
         commands: &["xtask bench etcd --parts visibility"],
-        rows: Column::label("From acknowledged to visible, µs"),
+        // Half of the time the bare watch has the write before its writer is told.
+        rows: Column::text(ETCD_VISIBLE, "From acknowledged to visible, µs=p90|p99", ETCD_VISIBLE),
         columns: &[
             Column::figure("Mirror", 0),
             Column::figure("Bare watch", 0),
