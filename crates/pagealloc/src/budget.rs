@@ -16,7 +16,7 @@ pub struct NoRoom {
 /// Whether a request may use the budget's reserve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
-    /// It may not.
+    /// It may not, but to reuse a spare page that is somewhat larger than it asked for.
     Ordinary,
     /// It may, because the memory is needed in order to free more.
     Reclaiming,
@@ -112,6 +112,20 @@ impl Budget {
     /// Keeps room from other requests, without making anything resident.
     pub fn claim(&self, bytes: usize, priority: Priority) -> Result<(), NoRoom> {
         add_within(&self.in_use, bytes, self.ceiling(priority))
+    }
+
+    /// As [`claim`](Self::claim), but even an ordinary request need leave only `kept` bytes of the reserve.
+    pub(crate) fn claim_leaving(
+        &self,
+        bytes: usize,
+        priority: Priority,
+        kept: usize,
+    ) -> Result<(), NoRoom> {
+        add_within(
+            &self.in_use,
+            bytes,
+            self.ceiling(priority).max(self.limit().saturating_sub(kept)),
+        )
     }
 
     /// Takes back a [`claim`](Self::claim).

@@ -193,6 +193,19 @@ fn extents_that_are_left_all_over_the_address_space_keep_out_no_other() {
 }
 
 #[test]
+fn a_larger_spare_is_not_trimmed_while_the_reserve_would_have_room_for_another() {
+    for (free_pages, opened_pages) in [(4, 2), (3, 1)] {
+        let heap = heap(MIB);
+        let (budget, page) = (heap.budget(), heap.page_bytes());
+        heap.free(Record::alone(&heap, 2 * page, 1).unwrap().page);
+        budget.claim(budget.available() - free_pages * page, Priority::Ordinary).unwrap();
+        budget.set_reserve((free_pages - 1) * page);
+        let opened = heap.open(POOL, WORD, Priority::Ordinary).unwrap();
+        assert_eq!(opened.remaining(), opened_pages * page);
+    }
+}
+
+#[test]
 fn only_reclaiming_may_use_the_reserve() {
     let heap = heap(MIB);
     heap.budget().set_reserve(MIB);

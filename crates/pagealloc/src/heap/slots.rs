@@ -45,14 +45,15 @@ impl<M: Default> Heap<M> {
             self.end_transfer();
             return Ok(id);
         }
-        // Reusing a somewhat larger page as it is saves a system call now and faults later.
+        // Reusing a somewhat larger page as it is saves a system call now and faults later. That is
+        // worth a part of the reserve, if another such page is left there.
         let tolerated = if id.is_extent() {
             wanted + wanted / 16
         } else {
             (4 * wanted).max(self.longest_stretch())
         };
         let keeps_its_size = (wanted..=tolerated).contains(&page.bytes())
-            && self.budget.claim(page.bytes() - wanted, priority).is_ok();
+            && self.budget.claim_leaving(page.bytes() - wanted, priority, page.bytes()).is_ok();
         if !keeps_its_size && page.bytes() > wanted {
             self.trim(id, wanted);
         }

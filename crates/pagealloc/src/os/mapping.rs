@@ -1,6 +1,7 @@
 //! One reservation of address space.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -30,6 +31,9 @@ struct Reservation {
     advising: Mutex<()>,
     /// The part that core dumps include. It is locked before `advising`.
     dumped: Mutex<UsedPrefix>,
+    /// The starts of the huge pages that may be unsplit. Asking for a split interrupts every processor
+    /// that runs the process, even where there is nothing to split.
+    unsplit: Mutex<BTreeSet<usize>>,
 }
 
 // SAFETY: the words are owned like an `Arc<[AtomicU64]>`, which is `Send`.
@@ -58,8 +62,8 @@ impl Mapping {
         let align =
             |first: NonZeroUsize| first.saturating_add(first.get().wrapping_neg() % HUGE_PAGE);
         let start = if padding == 0 { reserved } else { reserved.map_addr(align) }.cast();
-        let (advising, dumped) = Default::default();
-        let reservation = Arc::new(Reservation { range: reserved, advising, dumped });
+        let (advising, dumped, unsplit) = Default::default();
+        let reservation = Arc::new(Reservation { range: reserved, advising, dumped, unsplit });
         Ok(Self { start, words: bytes / WORD, reservation })
     }
 
@@ -117,6 +121,7 @@ impl Mapping {
         self.mark_used(bytes.clone());
         let huge = bytes.start.next_multiple_of(HUGE_PAGE)..bytes.end / HUGE_PAGE * HUGE_PAGE;
         if huge.start < huge.end {
+            lock(&self.reservation.unsplit).extend(huge.clone().step_by(HUGE_PAGE));
             let _advising = lock(&self.reservation.advising);
             advice::populate_huge(self.part(huge));
         }
@@ -130,7 +135,12 @@ impl Mapping {
         let head = bytes.start..bytes.start.next_multiple_of(HUGE_PAGE).min(bytes.end);
         let tail = (bytes.end / HUGE_PAGE * HUGE_PAGE).max(head.end)..bytes.end;
         for edge in [head, tail].into_iter().filter(|edge| !edge.is_empty()) {
-            advice::split_huge(self.part(edge.start..whole_os_pages(edge.start + 1)));
+            let huge_page = edge.start / HUGE_PAGE * HUGE_PAGE;
+            if lock(&self.reservation.unsplit).contains(&huge_page) {
+                advice::split_huge(self.part(edge.start..whole_os_pages(edge.start + 1)));
+                // Only now, or another thread could release a piece of the page while it is whole.
+                lock(&self.reservation.unsplit).remove(&huge_page);
+            }
         }
         self.release(bytes);
     }
@@ -156,5 +166,23 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         // SAFETY: this is what `sys::map` returned, and every borrow of it has ended.
         unsafe { sys::unmap(self.range) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_huge_page_is_split_once_each_time_that_it_is_faulted_in() {
+        let mapping = Mapping::reserve(4 * HUGE_PAGE, &Placement::new(None)).unwrap();
+        let unsplit = || Vec::from_iter(lock(&mapping.reservation.unsplit).iter().copied());
+        mapping.populate(HUGE_PAGE / 2..3 * HUGE_PAGE);
+        assert_eq!(unsplit(), [HUGE_PAGE, 2 * HUGE_PAGE]);
+        mapping.release_piece(HUGE_PAGE..HUGE_PAGE + HUGE_PAGE / 2);
+        assert_eq!(unsplit(), [2 * HUGE_PAGE]);
+        mapping.release_piece(HUGE_PAGE + HUGE_PAGE / 2..2 * HUGE_PAGE);
+        mapping.populate(HUGE_PAGE..2 * HUGE_PAGE);
+        assert_eq!(unsplit(), [HUGE_PAGE, 2 * HUGE_PAGE]);
     }
 }
