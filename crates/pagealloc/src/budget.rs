@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 
+use crate::os::os_page_bytes;
+
 /// The budget cannot cover a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the memory budget cannot cover {bytes} more bytes")]
@@ -31,6 +33,7 @@ pub struct Budget {
     /// Readers load this, so it lies apart from the counts that writers change.
     limit: CachePadded<AtomicUsize>,
     reserve: AtomicUsize,
+    floor: AtomicUsize,
     in_use: AtomicUsize,
     resident: AtomicUsize,
 }
@@ -49,7 +52,7 @@ impl Budget {
     /// A budget of `limit` bytes with no reserve.
     pub fn new(limit: usize) -> Arc<Self> {
         let (limit, zero) = (AtomicUsize::new(limit).into(), || AtomicUsize::new(0));
-        Arc::new(Self { limit, reserve: zero(), in_use: zero(), resident: zero() })
+        Arc::new(Self { limit, reserve: zero(), floor: zero(), in_use: zero(), resident: zero() })
     }
 
     /// The most that may be resident.
@@ -66,6 +69,21 @@ impl Budget {
     /// Keeps `bytes` of the limit for [`Priority::Reclaiming`].
     pub fn set_reserve(&self, bytes: usize) {
         self.reserve.store(bytes, Relaxed);
+    }
+
+    /// What was last [set aside](Self::set_reserve).
+    pub fn reserve(&self) -> usize {
+        self.reserve.load(Relaxed)
+    }
+
+    /// Keeps this much of the reserve for [`Heap::hand_over`](crate::Heap::hand_over) alone.
+    pub fn set_floor(&self, bytes: usize) {
+        self.floor.store(bytes, Relaxed);
+    }
+
+    /// What was last [kept](Self::set_floor).
+    pub fn floor(&self) -> usize {
+        self.floor.load(Relaxed)
     }
 
     /// The bytes in use.
@@ -87,11 +105,17 @@ impl Budget {
 
     /// Charges memory that the caller allocates elsewhere.
     pub fn charge(&self, bytes: usize) -> Result<(), NoRoom> {
-        self.charge_as(bytes, Priority::Ordinary)
+        self.claim(bytes, Priority::Ordinary)?;
+        self.commit_claimed(bytes)
     }
 
-    pub(crate) fn charge_as(&self, bytes: usize, priority: Priority) -> Result<(), NoRoom> {
-        self.claim(bytes, priority)?;
+    /// Charges memory that is never refunded. It may use the reserve, but for the last OS page.
+    pub(crate) fn charge_for_good(&self, bytes: usize) -> Result<(), NoRoom> {
+        self.claim_leaving(bytes, Priority::Ordinary, os_page_bytes())?;
+        self.commit_claimed(bytes)
+    }
+
+    fn commit_claimed(&self, bytes: usize) -> Result<(), NoRoom> {
         self.commit(bytes).inspect_err(|_| self.unclaim(bytes))
     }
 
@@ -105,7 +129,7 @@ impl Budget {
     fn ceiling(&self, priority: Priority) -> usize {
         match priority {
             Priority::Ordinary => self.limit().saturating_sub(self.reserve.load(Relaxed)),
-            Priority::Reclaiming => self.limit(),
+            Priority::Reclaiming => self.limit().saturating_sub(self.floor.load(Relaxed)),
         }
     }
 
@@ -114,7 +138,7 @@ impl Budget {
         add_within(&self.in_use, bytes, self.ceiling(priority))
     }
 
-    /// As [`claim`](Self::claim), but even an ordinary request need leave only `kept` bytes of the reserve.
+    /// As [`claim`](Self::claim), but the request need leave no more than `kept` bytes free.
     pub(crate) fn claim_leaving(
         &self,
         bytes: usize,

@@ -43,7 +43,9 @@ pub struct Geometry {
     max_limit: usize,
     /// The limit for which bookkeeping is sized at first.
     expected_limit: usize,
-    /// The size of an ordinary page under `max_limit`.
+    /// Each pool has open pages, so many pools get the pages of a limit this many times smaller.
+    crowding: usize,
+    /// No ordinary page is larger.
     max_page: usize,
     /// The address space of each shared page, of which a prefix is resident.
     pub stride: usize,
@@ -52,7 +54,7 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    pub fn new(first_limit: usize, max_limit: usize) -> Self {
+    pub fn new(first_limit: usize, max_limit: usize, pools: usize) -> Self {
         let expected_limit = first_limit.saturating_mul(16).min(max_limit);
         // Very large heaps need larger pages, or their ids run out.
         let limit = padded(max_limit);
@@ -60,8 +62,9 @@ impl Geometry {
         // Small pages need room to stretch. An odd stride spreads them over the TLB's sets.
         let is_small = max_page < 2 * ALWAYS_SHARED;
         let stride = if is_small { whole_os_pages(2 * ALWAYS_SHARED + 1) } else { max_page };
+        let (crowding, granule_shift) = (pools.div_ceil(4).max(1), WORD.ilog2());
         let mut geometry =
-            Self { max_limit, expected_limit, max_page, stride, granule_shift: WORD.ilog2() };
+            Self { max_limit, expected_limit, crowding, max_page, stride, granule_shift };
         let slots = geometry.live_slots(PageId::SHARED);
         let span = stride * (slots + slots / 64);
         while span >> geometry.granule_shift > Location::FIRST_EXTENT as usize {
@@ -78,7 +81,7 @@ impl Geometry {
     /// A page takes a whole slot however small it is, so pages grow to fill their slots once there
     /// are 2,048 of them. That keeps the slots for smaller pages few.
     fn page_for_padded(&self, limit: usize) -> usize {
-        ideal_page(limit).max(1 << (limit / 2048).max(1).ilog2()).min(self.max_page)
+        ideal_page(limit / self.crowding).max(1 << (limit / 2048).max(1).ilog2()).min(self.max_page)
     }
 
     /// The largest record that shares a page.
@@ -165,8 +168,8 @@ mod tests {
 
     #[test]
     fn there_are_slots_for_every_limit_on_the_way_to_every_maximum() {
-        for max_limit in sizes(MAX_LIMIT) {
-            let geometry = Geometry::new(0, max_limit);
+        for (max_limit, pools) in sizes(MAX_LIMIT).flat_map(|size| [(size, 1), (size, 64)]) {
+            let geometry = Geometry::new(0, max_limit, pools);
             let (slots, mut pages, mut held) = (geometry.live_slots(PageId::SHARED), 0, 0);
             for limit in sizes(max_limit) {
                 let page = geometry.page_bytes(limit).min(geometry.stride - geometry.max_shared());
@@ -183,7 +186,7 @@ mod tests {
     #[test]
     fn the_granule_doubles_where_the_docs_say() {
         for (gibibytes, granule) in [(26, 8), (53, 16), (100, 32), (200, 64), (400, 128)] {
-            assert_eq!(1 << Geometry::new(0, gibibytes << 30).granule_shift, granule);
+            assert_eq!(1 << Geometry::new(0, gibibytes << 30, 1).granule_shift, granule);
         }
     }
 }

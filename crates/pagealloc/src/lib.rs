@@ -27,7 +27,7 @@ mod words;
 
 pub use backoff::Backoff;
 pub use budget::{Budget, NoRoom, Priority};
-pub use heap::Heap;
+pub use heap::{Heap, PinBar};
 pub use ids::{Generation, Location, PageId, PoolId};
 pub use os::os_page_bytes;
 pub use page::{OpenPage, Page};

@@ -1,7 +1,8 @@
 //! The records that are still shared after they were retired, and the pages that they outlive.
 //!
 //! A page that is freed with such a record on it becomes an *orphan*. It leaves the budget, keeps only
-//! the OS pages under those records, and gives its slot back when the last of them goes.
+//! the OS pages under those records, and gives its slot back when the last of them goes. The end of
+//! a page that is still in use can be an orphan too.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -32,12 +33,17 @@ struct Record {
     mapping: Mapping,
 }
 
+struct Orphan {
+    addresses: Range<usize>,
+    /// Otherwise the page's start is still in use.
+    is_whole: bool,
+}
+
 #[derive(Default)]
 struct State {
     /// By address.
     records: BTreeMap<usize, Record>,
-    /// Each orphan's addresses.
-    orphans: BTreeMap<PageId, Range<usize>>,
+    orphans: BTreeMap<PageId, Orphan>,
     /// The orphans that have no memory left, with their offsets in their mappings.
     vacated: Vec<(PageId, Range<usize>)>,
     orphan_pages: usize,
@@ -99,25 +105,33 @@ impl Orphanage {
     pub fn remove(&self, address: usize, last_write: impl FnOnce()) {
         let mut state = self.lock();
         last_write();
-        let Record { end, page, mapping } = state.records.remove(&address).expect("it is listed");
+        let record = state.records.remove(&address).expect("it is listed");
+        self.release(&mut state, address, record);
         // Pairs with the acquire in `is_empty`.
         self.records.fetch_sub(1, Release);
-        let Some(whole) = state.orphans.get(&page).cloned() else { return };
+    }
+
+    /// Returns what only this record, which is no longer listed, kept of an orphan.
+    fn release(&self, state: &mut State, address: usize, Record { end, page, mapping }: Record) {
+        let Some(orphan) = state.orphans.get(&page) else { return };
+        let (orphaned, is_whole) = (orphan.addresses.clone(), orphan.is_whole);
         let base = mapping.words().as_ptr().addr();
-        let own = os_page_start(address)..whole_os_pages(end);
+        let own = os_page_start(address).max(orphaned.start)..whole_os_pages(end);
         // Only the nearest records on each side can be on the same OS pages.
-        let before = state.records.range(whole.start..address).next_back().map(|(_, it)| it.end);
-        let after = state.records.range(end..whole.end).next().map(|(&start, _)| start);
-        let start = before.map_or(own.start, |end| whole_os_pages(end).max(own.start));
-        let end = after.map_or(own.end, |start| os_page_start(start).min(own.end));
+        let before = state.records.range(..address).next_back().filter(|it| it.1.page == page);
+        let after = state.records.range(end..).next().filter(|it| it.1.page == page);
+        let start = before.map_or(own.start, |(_, it)| whole_os_pages(it.end).max(own.start));
+        let end = after.map_or(own.end, |(&start, _)| os_page_start(start).min(own.end));
         if start < end {
             mapping.release_piece(start - base..end - base);
         }
         if before.is_none() && after.is_none() {
             state.orphans.remove(&page);
-            self.count_orphan(&mut state, page, -whole.len().cast_signed());
-            state.vacated.push((page, whole.start - base..whole.end - base));
-            self.has_vacated.store(true, Relaxed);
+            self.count_orphan(state, page, -orphaned.len().cast_signed());
+            if is_whole {
+                state.vacated.push((page, orphaned.start - base..orphaned.end - base));
+                self.has_vacated.store(true, Relaxed);
+            }
         }
     }
 
@@ -133,26 +147,38 @@ impl Orphanage {
         !self.is_empty() && self.lock().records.range(addresses(mapping, bytes)).next().is_some()
     }
 
-    /// Makes an orphan of a free page that is these bytes of a mapping, if a record on it is listed. All
-    /// else of the page is then back with the system.
-    pub fn adopt(&self, page: PageId, mapping: &Mapping, bytes: Range<usize>) -> bool {
-        let (mut state, whole) = (self.lock(), addresses(mapping, bytes.clone()));
-        let (base, mut gap) = (whole.start - bytes.start, whole.start);
+    /// Makes an orphan of these bytes of a mapping, which end a page or, if `is_whole`, are all that
+    /// is left of a free one. The bytes under no listed record are then back with the system. False,
+    /// and nothing is done, if no record keeps any of the page.
+    pub fn adopt(
+        &self,
+        page: PageId,
+        mapping: &Mapping,
+        bytes: Range<usize>,
+        is_whole: bool,
+    ) -> bool {
+        let (mut state, given) = (self.lock(), addresses(mapping, bytes.clone()));
+        let (base, earlier) = (given.start - bytes.start, state.orphans.get(&page));
+        let records = state.records.range(..given.end).rev();
+        let mut records = records.take_while(|(_, it)| it.end > given.start).peekable();
+        if records.peek().is_none() && earlier.is_none() {
+            return false;
+        }
         let release = |gap: Range<usize>| {
             if !gap.is_empty() {
                 mapping.release_piece(gap.start - base..gap.end - base);
             }
         };
-        for (&start, record) in state.records.range(whole.clone()) {
-            release(gap..os_page_start(start));
-            gap = whole_os_pages(record.end);
+        let mut gap_end = given.end;
+        for (&start, record) in records {
+            release(whole_os_pages(record.end)..gap_end);
+            gap_end = os_page_start(start);
         }
-        if gap == whole.start {
-            return false;
+        release(given.start..gap_end);
+        let addresses = given.start..earlier.map_or(given.end, |it| it.addresses.end);
+        if state.orphans.insert(page, Orphan { addresses, is_whole }).is_none() {
+            self.count_orphan(&mut state, page, given.len().cast_signed());
         }
-        release(gap..whole.end);
-        self.count_orphan(&mut state, page, whole.len().cast_signed());
-        state.orphans.insert(page, whole);
         true
     }
 

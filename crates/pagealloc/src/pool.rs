@@ -181,6 +181,11 @@ impl<'a> Walk<'a> {
         Location::from_bits(self.start.bits() + (offset >> self.granule_shift) as u32)
     }
 
+    /// The inverse of [`location`](Self::location).
+    pub fn offset(&self, location: Location) -> usize {
+        ((location.bits() - self.start.bits()) as usize) << self.granule_shift
+    }
+
     /// The offset of the record after one of `bytes` at `offset`.
     #[inline(always)]
     pub fn after(&self, offset: usize, bytes: usize) -> usize {

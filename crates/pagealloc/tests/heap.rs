@@ -214,6 +214,38 @@ fn only_reclaiming_may_use_the_reserve() {
 }
 
 #[test]
+fn records_are_handed_over_with_no_more_room_than_the_floor() {
+    let (heap, unit) = (heap(MIB), pagealloc::os_page_bytes());
+    let (budget, bytes) = (heap.budget(), unit + WORD);
+    let sources = [1, 2, 3].map(|stamp| Record::alone(&heap, bytes, stamp).unwrap().page);
+    budget.set_reserve(unit);
+    budget.set_floor(unit);
+    budget.charge(budget.available()).unwrap();
+    assert!(heap.open(POOL, 1, Priority::Reclaiming).is_err());
+    let (before, mut target) = (budget.in_use(), heap.open_empty(POOL).unwrap());
+    // Cutting a word from a page frees nothing, so this much would need two OS pages.
+    assert_eq!(heap.hand_over((sources[0], unit + 1), (&mut target, bytes), || panic!()), None);
+    for source in sources {
+        assert!(heap.hand_over((source, 0), (&mut target, bytes), || ()).is_some());
+        assert!(budget.resident() <= budget.limit());
+        heap.free(source);
+    }
+    assert_eq!(heap.page(heap.seal_packed(target)).bytes(), 4 * unit);
+    assert_eq!(budget.in_use(), before - 2 * unit);
+}
+
+#[test]
+fn a_bar_refuses_lasting_pins_and_other_bars() {
+    let heap = heap(MIB);
+    let Record { location, .. } = Record::alone(&heap, 100, 1).unwrap();
+    let bar = heap.bar_pins().unwrap();
+    assert!(heap.pin(0, POOL, location).is_none() && heap.bar_pins().is_none());
+    assert!(heap.pin_briefly(0, POOL, location).is_some());
+    drop(bar);
+    assert!(heap.pin(0, POOL, location).is_some() && heap.bar_pins().is_some());
+}
+
+#[test]
 fn pins_never_hold_more_than_an_eighth() {
     for bytes in [2 * KIB, 30 * KIB, 100 * KIB, MIB] {
         let heap = heap(8 * MIB);

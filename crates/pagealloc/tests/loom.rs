@@ -43,14 +43,23 @@ fn a_page_is_not_reused_under_a_pin_that_found_it_reachable() {
 
 #[test]
 fn a_pin_is_counted_or_obeys_the_new_limit() {
-    loom::model(|| {
+    a_pin_is_seen_or_refused(|heap| heap.limit_pins(0));
+}
+
+#[test]
+fn a_pin_is_counted_or_obeys_a_bar() {
+    a_pin_is_seen_or_refused(|heap| std::mem::forget(heap.bar_pins()));
+}
+
+fn a_pin_is_seen_or_refused(refuse_pins: fn(&Heap)) {
+    loom::model(move || {
         let heap = Arc::new(Heap::new(Budget::new(1 << 24), os_page_bytes(), &[None], 1).unwrap());
         let location = write(&heap, 1).unwrap();
         let reader = thread::spawn({
             let heap = heap.clone();
             move || heap.pin(0, POOL, location).map(std::mem::forget).is_some()
         });
-        heap.limit_pins(0);
+        refuse_pins(&heap);
         let counted = heap.pinned_bytes() > 0;
         assert!(!reader.join().unwrap() || counted);
     });

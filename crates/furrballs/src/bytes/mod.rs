@@ -95,6 +95,7 @@ impl ByteStore {
         store.fast_writes.store(store.allows_fast_writes(), Relaxed);
         store.pages().budget().charge(store.fixed_bytes())?;
         store.fit_to_limit()?;
+        store.pages().limit_loans(store.pages().budget().limit());
         let (Settings { capacity, policy, .. }, nodes) = (settings, store.nodes().by_index.len());
         tracing::debug!(capacity, nodes, ?policy, "cache built");
         Ok(store)

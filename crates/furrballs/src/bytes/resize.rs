@@ -84,11 +84,11 @@ impl ByteStore {
             }
             let goal = self.pages().capacity.limit_for(capacity);
             if goal < self.pages().budget().limit() {
-                self.pages().heap.limit_pins(goal);
+                self.pages().limit_loans(goal);
                 if let bytes @ 1.. = excess(goal) {
                     let is_late = start.elapsed() > LOAN_TIMEOUT;
                     if is_late {
-                        self.pages().heap.limit_pins(self.pages().capacity.limit());
+                        self.pages().limit_loans(self.pages().capacity.limit());
                     }
                     return is_late.then_some(Err(NoRoom { bytes }.into()));
                 }
@@ -96,7 +96,7 @@ impl ByteStore {
             }
             self.pages().capacity.bytes.store(capacity, Relaxed);
             self.pages().budget().set_limit(self.pages().budget().limit().max(goal));
-            self.pages().heap.limit_pins(goal);
+            self.pages().limit_loans(goal);
             if !self.pages().is_shrinking() {
                 // ARC's and LRU's lists grow before entries may. `finish_resize` meets any failure.
                 let _ = self.fit_to_limit();

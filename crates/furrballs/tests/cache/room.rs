@@ -1,5 +1,7 @@
 //! Nothing is evicted while there is room, and a full cache is really full.
 
+use std::collections::HashMap;
+
 use furrballs::Cache;
 
 use crate::support::*;
@@ -37,6 +39,47 @@ fn the_first_eviction_waits_for_four_fifths() {
                 handles[count % nodes].insert(key(count as u64), vec![0; len]).unwrap();
             }
             assert!(share >= 0.8, "{share} of {capacity} with values of {len} on {nodes} nodes");
+        }
+    }
+}
+
+/// The ends of pages and the reserve for compaction are a large share of such a cache.
+#[test]
+fn every_eviction_of_wide_values_from_a_small_cache_waits_for_four_fifths() {
+    let shapes = [
+        (64 * KIB, KIB..3 * KIB),
+        (128 * KIB, 2100..2101),
+        (256 * KIB, 4200..4201),
+        (512 * KIB, KIB..5 * KIB),
+        (2 * MIB, KIB..20 * KIB),
+        (4 * MIB, KIB..15 * KIB),
+    ];
+    for (capacity, len) in shapes {
+        for cache in caches(capacity) {
+            let (mut rng, handles) = (fastrand::Rng::with_seed(5), handles(&cache));
+            let (mut lens, mut held, mut evicting) = (HashMap::new(), Vec::new(), 0);
+            for version in 0..2000 {
+                let id = rng.u64(..(6 * capacity / len.end) as u64);
+                let (cache, len) = (&handles[rng.usize(..handles.len())], rng.usize(len.clone()));
+                if rng.u8(..4) > 0
+                    && let Some(value) = cache.get(key(id))
+                {
+                    held.extend((rng.u8(..16) == 0).then(|| (id, version_of(id, &value), value)));
+                    continue;
+                }
+                let live: usize = lens.values().copied().chain([len]).map(entry_bytes).sum();
+                let (share, evictions) = (live_share(cache, live), cache.stats().evictions);
+                cache.insert(key(id), value(id, version, len)).unwrap();
+                lens.insert(id, len);
+                if cache.stats().evictions > evictions {
+                    assert!(share >= 0.8, "{share} with a value of {len}");
+                    lens.retain(|&id, _| cache.contains_key(key(id)));
+                    evicting += 1;
+                }
+            }
+            assert!(evicting > 20, "{evicting}");
+            assert!(held.iter().all(|(id, version, value)| version_of(*id, value) == *version));
+            cache.audit();
         }
     }
 }

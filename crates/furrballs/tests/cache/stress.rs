@@ -3,6 +3,7 @@
 //! Each key has one writer, which publishes a version after its write has returned. A reader takes
 //! that version first, so anything older that it then reads is stale.
 
+use std::mem::replace;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use furrballs::Cache;
@@ -14,13 +15,21 @@ const THREADS: u64 = 8;
 #[derive(Clone, Copy)]
 pub struct Stress {
     pub keys: u64,
-    pub max_len: usize,
+    pub len: fn(&mut fastrand::Rng) -> usize,
     pub ops: u64,
     /// Whether keys are removed and may be evicted. If not, every read must hit.
     pub lossy: bool,
     /// Each thread also keeps adding and removing up to this many keys of its own, which makes the
     /// index grow and shrink.
     pub ballast: u64,
+}
+
+fn mixed<const MAX: usize>(rng: &mut fastrand::Rng) -> usize {
+    mixed_len(rng, MAX)
+}
+
+fn wide<const MAX: usize>(rng: &mut fastrand::Rng) -> usize {
+    rng.usize(KIB..MAX)
 }
 
 impl Stress {
@@ -36,10 +45,12 @@ impl Stress {
         assert_eq!(cache.iter().count(), cache.len());
         assert!(self.lossy || cache.stats().evictions == 0);
         assert_within_bound(cache);
+        cache.audit();
     }
 
     fn work(self, cache: &Cache, thread: u64, floors: &[AtomicU64]) {
         let (mut rng, handles) = (fastrand::Rng::with_seed(thread), handles(cache));
+        let mut held = [const { None }; 4];
         for op in 0..self.ops {
             let id = rng.u64(..self.keys);
             // Most reads of a key come from one node for a while, so that keys keep migrating.
@@ -51,6 +62,12 @@ impl Stress {
                     cache.insert(extra, "").unwrap();
                 } else {
                     assert!(cache.remove(extra) || self.lossy, "a key was lost");
+                }
+            }
+            if rng.u8(..16) == 0 {
+                let value = cache.get(key(id)).map(|value| (id, version_of(id, &value), value));
+                if let Some((id, version, value)) = replace(&mut held[rng.usize(..4)], value) {
+                    assert_eq!(version_of(id, &value), version, "a held value changed");
                 }
             }
             if rng.u8(..4) > 0 {
@@ -66,9 +83,7 @@ impl Stress {
             if self.lossy && rng.u8(..4) == 0 {
                 cache.remove(key(id));
             } else {
-                cache
-                    .insert(key(id), value(id, version, mixed_len(&mut rng, self.max_len)))
-                    .unwrap();
+                cache.insert(key(id), value(id, version, (self.len)(&mut rng))).unwrap();
             }
             floors[id as usize].store(version, SeqCst);
         }
@@ -77,27 +92,29 @@ impl Stress {
 
 #[test]
 fn hot_keys_are_never_torn_stale_or_missed() {
-    let stress = Stress { keys: 16, max_len: 40 * KIB, ops: 40_000, lossy: false, ballast: 0 };
+    let stress =
+        Stress { keys: 16, len: mixed::<{ 40 * KIB }>, ops: 40_000, lossy: false, ballast: 0 };
     caches(2 * MIB).for_each(|cache| stress.run(&cache));
 }
 
 #[test]
 fn compaction_hides_no_key_and_loses_no_write() {
-    let stress = Stress { keys: 1600, max_len: 2 * KIB, ops: 40_000, lossy: false, ballast: 0 };
+    let stress =
+        Stress { keys: 1600, len: mixed::<{ 2 * KIB }>, ops: 40_000, lossy: false, ballast: 0 };
     caches(MIB).for_each(|cache| stress.run(&cache));
 }
 
 #[test]
 fn an_index_that_grows_and_shrinks_hides_no_key() {
-    let stress = Stress { keys: 256, max_len: 200, ops: 24_000, lossy: false, ballast: 3000 };
+    let stress = Stress { keys: 256, len: mixed::<200>, ops: 24_000, lossy: false, ballast: 3000 };
     caches(8 * MIB).for_each(|cache| stress.run(&cache));
 }
 
 #[test]
 fn eviction_shows_no_stale_or_foreign_value() {
-    for (capacity, keys) in [(64 * KIB, 400), (MIB, 4000)] {
-        let stress =
-            Stress { keys, max_len: capacity / 4 - 8, ops: 15_000, lossy: true, ballast: 500 };
+    let lens = [mixed::<{ 16 * KIB - 8 }>, mixed::<{ 256 * KIB - 8 }>];
+    for ((capacity, keys), len) in [(64 * KIB, 400), (MIB, 4000)].into_iter().zip(lens) {
+        let stress = Stress { keys, len, ops: 15_000, lossy: true, ballast: 500 };
         for cache in caches(capacity) {
             stress.run(&cache);
             assert!(cache.stats().evictions > 0);
@@ -105,11 +122,21 @@ fn eviction_shows_no_stale_or_foreign_value() {
     }
 }
 
+/// Such a cache has to pack its pages to be four fifths full.
+#[test]
+fn packing_a_small_cache_of_wide_values_tears_none() {
+    let lens = [wide::<{ 5 * KIB }>, wide::<{ 20 * KIB }>];
+    for (capacity, len) in [128 * KIB, 512 * KIB].into_iter().zip(lens) {
+        let stress = Stress { keys: 96, len, ops: 2000, lossy: true, ballast: 0 };
+        caches(capacity).for_each(|cache| stress.run(&cache));
+    }
+}
+
 #[test]
 fn two_nodes_keep_the_promises_while_keys_move_between_them() {
     for (keys, lossy) in [(16, false), (20_000, true)] {
         let cache = Cache::builder(MIB).topology(simulated(2)).build().unwrap();
-        Stress { keys, max_len: 200, ops: 60_000, lossy, ballast: 0 }.run(&cache);
+        Stress { keys, len: mixed::<200>, ops: 60_000, lossy, ballast: 0 }.run(&cache);
         let stats = cache.stats();
         assert!(
             stats.remote_hits > 0 && if lossy { stats.evictions } else { stats.migrations } > 0

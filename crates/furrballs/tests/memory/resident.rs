@@ -23,6 +23,12 @@ fn resident() -> usize {
     bytes_in("/proc/self/smaps_rollup", "Anonymous:")
 }
 
+/// The process's minor page faults so far.
+fn faults() -> usize {
+    let stat = read_to_string("/proc/self/stat").unwrap();
+    stat.rsplit_once(") ").unwrap().1.split(' ').nth(7).unwrap().parse().unwrap()
+}
+
 fn mappings() -> usize {
     read_to_string("/proc/self/maps").unwrap().lines().count()
 }
@@ -94,6 +100,23 @@ rusty_fork_test! {
     #[test]
     fn resident_memory_stays_bounded_on_several_nodes_under_an_exact_policy() {
         shift_sizes(24 * MIB, 3, Policy::Arc);
+    }
+
+    #[test]
+    fn a_small_cache_of_wide_values_reuses_its_pages_as_they_are() {
+        let cache = Cache::builder(4600 * KIB).topology(Topology::simulated(1)).build().unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut write = |count| {
+            for _ in 0..count {
+                let key = key(3000f64.powf(rng.f64()) as u64);
+                if rng.u8(..4) == 0 || cache.get_with(key, |_| ()).is_none() {
+                    cache.insert(key, &ZEROS[..rng.usize(KIB..15 * KIB)]).unwrap();
+                }
+            }
+            faults()
+        };
+        let (before, after) = (write(10_000), write(20_000));
+        assert!(after - before < 1000, "{} faults", after - before);
     }
 
     #[test]

@@ -25,7 +25,7 @@ impl<M: Default> Heap<M> {
         self.flush_recent(&mut free);
         drop(free);
 
-        let Some((id, _)) = self.take(pool, PageId::CARVED, 0)? else { return Ok(None) };
+        let Some((id, _)) = self.take(pool, PageId::CARVED, 0, 0)? else { return Ok(None) };
         let mut free = lock(&self.free);
         let Some(mut carving) = free.arenas[pool.index()].carve(bytes) else {
             self.add_free(&mut free, id);

@@ -2,6 +2,7 @@
 
 mod arena;
 mod carve;
+mod packing;
 mod pinning;
 mod sharing;
 mod slots;
@@ -18,6 +19,7 @@ use crossbeam_utils::CachePadded;
 use topology::NodeId;
 
 use self::arena::Arena;
+pub use self::pinning::PinBar;
 use self::slots::FreeLists;
 use crate::geometry::{Geometry, MAX_LIMIT, MAX_RECORD};
 use crate::orphanage::Orphanage;
@@ -59,6 +61,8 @@ pub struct Heap<M> {
     page_for_limit: AtomicUsize,
     /// Set by `limit_pins`.
     pin_limit: AtomicU64,
+    /// One while a `PinBar` exists.
+    pin_bars: AtomicU64,
     budget: Arc<Budget>,
     orphanage: Arc<Orphanage>,
     /// Apart from the fields that readers load.
@@ -91,7 +95,7 @@ impl<M: Default> Heap<M> {
     ) -> Result<Self, Error> {
         within(max_limit, MAX_LIMIT, "bytes in a heap")?;
         within(nodes.len(), PoolId::LIMIT, "pools in a heap")?;
-        let geometry = Geometry::new(budget.limit(), max_limit);
+        let geometry = Geometry::new(budget.limit(), max_limit, nodes.len());
         let pools = (nodes.iter().enumerate())
             .map(|(index, &node)| Pool::new(PoolId::new(index), &geometry, node).map(Arc::new))
             .collect::<Result<Box<[_]>, _>>()?;
@@ -116,6 +120,7 @@ impl<M: Default> Heap<M> {
             pins,
             page_for_limit: 0.into(),
             pin_limit,
+            pin_bars: AtomicU64::new(0),
             budget,
             orphanage,
             free,
@@ -218,15 +223,18 @@ impl<M: Default> Heap<M> {
                 id.map_or_else(|| self.open_slot(pool, class, (bytes, wanted), priority), Ok)
             })
             .inspect_err(|_| self.budget.unclaim(wanted))?;
-        let page = self.page(id);
-        Ok(OpenPage {
+        Ok(self.begin(id))
+    }
+
+    fn begin(&self, id: PageId) -> OpenPage {
+        OpenPage {
             id,
             generation: self.renew(id),
-            start: self.pool(pool).start(id),
+            start: self.pool(id.pool()).start(id),
             granule_shift: self.geometry.granule_shift,
             filled: 0,
-            bytes: page.bytes(),
-        })
+            bytes: self.page(id).bytes(),
+        }
     }
 
     /// Begins another use of a page whose records stay, before the room of any dead one is reused.
@@ -263,8 +271,17 @@ impl<M: Default> Heap<M> {
     pub fn seal(&self, open: OpenPage) -> PageId {
         let id = self.seal_untrimmed(open);
         let (bytes, filled) = (self.page(id).bytes(), self.page(id).filled());
-        let needed = self.whole_units(filled.max(1));
-        if bytes - filled > bytes / 8 && needed < bytes {
+        if bytes - filled > bytes / 8 {
+            self.fit(id);
+        }
+        id
+    }
+
+    /// Gives the budget back the unused OS pages at the end of a sealed page.
+    pub fn fit(&self, id: PageId) {
+        let (bytes, needed) =
+            (self.page(id).bytes(), self.whole_units(self.page(id).filled().max(1)));
+        if needed < bytes {
             match id.class() {
                 PageId::CARVED => self.trim_carved(&mut lock(&self.free), id, needed),
                 _ => self.trim(id, needed),
@@ -272,7 +289,6 @@ impl<M: Default> Heap<M> {
             self.budget.unclaim(bytes - needed);
             self.exchanged.fetch_add(bytes - needed, Relaxed);
         }
-        id
     }
 
     /// Ends allocation from a page, with no system call.
@@ -342,9 +358,8 @@ impl<M: Default> Heap<M> {
     /// Whether some freed page will be back in the budget soon, whatever the users of pins do. It may
     /// take a call of [`unpark`](Self::unpark).
     pub fn is_returning_pages(&self) -> bool {
-        let is_lent = |id| self.pins.lasting().any(|(pool, at)| self.pool(pool).page_of(at) == id);
         let free = lock(&self.free);
-        free.parked.iter().any(|&id| !is_lent(id)) || self.leaving.load(Relaxed) > 0
+        free.parked.iter().any(|&id| !self.is_lent(id)) || self.leaving.load(Relaxed) > 0
     }
 }
 
@@ -385,7 +400,7 @@ impl<M> Drop for Heap<M> {
                     if is_kept
                         && page.bytes() > 0
                         && let (mapping, bytes) = self.memory_of(id)
-                        && !self.orphanage.adopt(id, mapping, bytes.clone())
+                        && !self.orphanage.adopt(id, mapping, bytes.clone(), true)
                     {
                         mapping.release_piece(bytes);
                     }

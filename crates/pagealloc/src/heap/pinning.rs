@@ -7,10 +7,22 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Heap;
+use crate::primitive::AtomicU64;
 use crate::{Location, Page, PageId, Pin, Pins, PoolId};
 
 /// At least this many slots can hold light pins.
 const LIGHT_SLOTS: usize = 4;
+
+/// While this exists, no pin lasts but those taken before: see [`Heap::bar_pins`].
+#[derive(Debug)]
+pub struct PinBar<'a>(&'a AtomicU64);
+
+impl Drop for PinBar<'_> {
+    fn drop(&mut self) {
+        // Pairs with the swap in `bar_pins`.
+        self.0.store(0, SeqCst);
+    }
+}
 
 impl<M: Default> Heap<M> {
     /// Pins a record for the thread numbered `reader`: see [`Pins`]. This fails rather than let pins
@@ -53,7 +65,15 @@ impl<M: Default> Heap<M> {
     fn pin_share(&self) -> usize {
         // Pairs with the store in `limit_pins`, so a lifted limit shows the budget that replaced it.
         let limit = self.pin_limit.load(SeqCst) as usize;
-        limit.min(self.budget.limit()) / 16
+        // Pairs with the swap in `bar_pins`.
+        if self.pin_bars.load(SeqCst) == 0 { limit.min(self.budget.limit()) / 16 } else { 0 }
+    }
+
+    /// Refuses every [`pin`](Self::pin) that a later call of [`is_lent`](Self::is_lent) on this thread
+    /// would not see. `None` if another thread has barred them.
+    pub fn bar_pins(&self) -> Option<PinBar<'_>> {
+        // Pairs with the load in `pin_share`.
+        (self.pin_bars.swap(1, SeqCst) == 0).then(|| PinBar(&self.pin_bars))
     }
 
     /// Caps new pins as if the budget's limit were at most `limit`. `usize::MAX` lifts the cap.
@@ -68,6 +88,11 @@ impl<M: Default> Heap<M> {
     /// Whether any record on a page is pinned. Make the records that matter unreachable first.
     pub fn is_pinned(&self, id: PageId) -> bool {
         self.pins.any(|pool, location| self.pool(pool).page_of(location) == id)
+    }
+
+    /// As [`is_pinned`](Self::is_pinned), but brief pins do not count.
+    pub fn is_lent(&self, id: PageId) -> bool {
+        self.pins.lasting().any(|(pool, location)| self.pool(pool).page_of(location) == id)
     }
 
     /// The memory of the distinct pages that pins hold now, whether in use or freed. Brief pins do not count.

@@ -55,7 +55,7 @@ impl<M: Default> Heap<M> {
         let (mapping, bytes) = self.memory_of(id);
         // From the moment of adoption, another thread may find the page vacated.
         self.page(id).resident.store(0, Relaxed);
-        if self.orphanage.adopt(id, mapping, bytes.clone()) {
+        if self.orphanage.adopt(id, mapping, bytes.clone(), true) {
             self.budget.refund(bytes.len());
         } else {
             self.page(id).resident.store(bytes.len() as u32, Relaxed);

@@ -31,9 +31,15 @@ impl<M: Default> Heap<M> {
         priority: Priority,
     ) -> Result<PageId, Error> {
         let no_slot = NoRoom { bytes: self.geometry.stride_of(class) };
-        let mut taken = self.take(pool, class, wanted)?;
+        // Reclaiming must find a slot that needs no more bookkeeping, and must leave `open_empty` one.
+        let ahead = match priority {
+            _ if class != PageId::SHARED || wanted == 0 => 0,
+            Priority::Reclaiming => 1,
+            Priority::Ordinary => 2,
+        };
+        let mut taken = self.take(pool, class, wanted, ahead)?;
         while taken.is_none() && self.reuse_vacated() {
-            taken = self.take(pool, class, wanted)?;
+            taken = self.take(pool, class, wanted, ahead)?;
         }
         let (id, in_transfer) = taken.ok_or(no_slot)?;
         let page = self.page(id);
@@ -73,6 +79,7 @@ impl<M: Default> Heap<M> {
         pool: PoolId,
         class: usize,
         bytes: usize,
+        ahead: usize,
     ) -> Result<Option<(PageId, bool)>, Error> {
         self.map(pool, class)?;
         self.with_spares(|| {
@@ -90,19 +97,25 @@ impl<M: Default> Heap<M> {
                 return Ok(Some((id, false)));
             }
             drop(free);
-            self.take_fresh(pool, class)
+            self.take_fresh(pool, class, ahead)
         })
     }
 
-    /// As [`take`](Self::take), for a slot that has never been used.
-    fn take_fresh(&self, pool: PoolId, class: usize) -> Result<Option<(PageId, bool)>, Error> {
+    /// As [`take`](Self::take), for a slot that has never been used. The `ahead` slots after that one
+    /// get their bookkeeping too.
+    fn take_fresh(
+        &self,
+        pool: PoolId,
+        class: usize,
+        ahead: usize,
+    ) -> Result<Option<(PageId, bool)>, Error> {
         let region = self.region(pool, class);
         let mut fresh = lock(&region.fresh);
         let slot = *fresh;
         if slot == region.slots {
             return Ok(None);
         }
-        self.prepare(region, class, slot)?;
+        (slot..=slot + ahead).try_for_each(|slot| self.prepare(region, class, slot))?;
 
         // Past the first 2 MiB, shared pages are faulted in a huge page at a time. The caller gets
         // the first of them and the rest become spares.
@@ -165,8 +178,13 @@ impl<M: Default> Heap<M> {
     }
 
     /// Allocates a slot's bookkeeping, unless it has some. The caller holds `region.fresh`.
-    fn prepare(&self, region: &Region<M>, class: usize, slot: usize) -> Result<(), Error> {
-        if region.pages.get(slot).is_some() {
+    pub(super) fn prepare(
+        &self,
+        region: &Region<M>,
+        class: usize,
+        slot: usize,
+    ) -> Result<(), Error> {
+        if slot >= region.slots || region.pages.get(slot).is_some() {
             return Ok(());
         }
         let lists = if class == PageId::CARVED { Arena::BYTES_PER_EXTENT } else { 0 };
@@ -181,7 +199,7 @@ impl<M: Default> Heap<M> {
         bytes: usize,
         allocate: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.budget.charge_as(bytes, Priority::Reclaiming)?;
+        self.budget.charge_for_good(bytes)?;
         allocate().inspect_err(|_| self.budget.refund(bytes))?;
         self.bookkeeping.fetch_add(bytes, Relaxed);
         Ok(())
@@ -189,13 +207,18 @@ impl<M: Default> Heap<M> {
 
     /// Makes more of a slot resident.
     pub(super) fn lengthen(&self, id: PageId, bytes: usize) -> Result<(), Error> {
+        self.with_spares(|| Ok(self.budget.commit(bytes - self.page(id).bytes())?))?;
+        self.lengthen_committed(id, bytes);
+        Ok(())
+    }
+
+    /// As [`lengthen`](Self::lengthen), with memory that is committed already.
+    pub(super) fn lengthen_committed(&self, id: PageId, bytes: usize) {
         let before = self.page(id).bytes();
         debug_assert!((before..=self.geometry.stride_of(id.class())).contains(&bytes));
-        self.with_spares(|| Ok(self.budget.commit(bytes - before)?))?;
         let (region, start) = self.address_of(id);
         region.mapping.populate(start + before..start + bytes);
         self.page(id).resident.store(bytes as u32, Relaxed);
-        Ok(())
     }
 
     /// Returns what follows the first `bytes` of a slot to the system.

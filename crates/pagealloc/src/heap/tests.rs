@@ -51,3 +51,22 @@ fn one_call_takes_back_only_a_few_orphans_and_none_is_lost() {
     assert!(open(WORD).is_ok() && heap.reuse_vacated());
     assert!(open(HUGE_PAGE).is_ok());
 }
+
+#[test]
+fn the_end_of_a_page_stays_for_a_share_and_keeps_the_slot_from_reuse() {
+    let heap = Heap::<()>::new(Budget::new(64 << 20), 64 << 20, &[None], 1).unwrap();
+    let (pool, unit) = (heap.pool(PoolId::FIRST), crate::os_page_bytes());
+    let open = || heap.open(PoolId::FIRST, WORD, Priority::Ordinary).unwrap();
+    let mut page = open();
+    let [_, shared] = [(); 2].map(|()| &pool.words(page.bump(unit).unwrap())[0]);
+    let (address, source) = (shared.as_ptr().addr(), heap.seal(page));
+    shared.store(7, Relaxed);
+    let mut target = heap.open_empty(PoolId::FIRST).unwrap();
+    let retire = || heap.orphanage.add(address..address + WORD, source, heap.memory_of(source).0);
+    heap.hand_over((source, unit), (&mut target, unit), retire).unwrap();
+    assert_eq!((heap.page(source).bytes(), shared.load(Relaxed)), (unit, 7));
+    heap.free(source);
+    assert!(open().id() != source && shared.load(Relaxed) == 7);
+    heap.orphanage.remove(address, || ());
+    assert!(heap.reuse_vacated());
+}

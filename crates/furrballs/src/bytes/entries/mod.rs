@@ -8,6 +8,7 @@ mod migrate;
 mod removals;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use pagealloc::{Location, Shareable};
 use policy_remarc::Score;
@@ -239,7 +240,42 @@ impl Entries {
         slot: &mut LockedSlot,
         (location, score): (Location, Score),
     ) {
-        let Placed { node, entry, .. } = old;
+        self.publish_copy(old.node, &old.entry, slot, (location, score));
+        self.retire(old, None, Departure::moved(Remains::Swept));
+    }
+
+    /// Whether a locked entry's memory can be given away without a reader being misled.
+    pub fn claim_memory(&self, old: &mut Placed) -> bool {
+        if self.nodes.numa.is_some() {
+            old.entry.mark_overwritten();
+        }
+        !self.pages().heap.is_pinned(old.node.pool.page_of(old.location))
+    }
+
+    /// As [`relocate`](Self::relocate), by way of `scratch`, so that the new place can be made of the
+    /// old one's [claimed](Self::claim_memory) memory. `exchange` gives that place after calling its
+    /// argument, or does neither.
+    pub fn relocate_via(
+        &self,
+        scratch: &[AtomicU64],
+        old: Placed,
+        slot: &mut LockedSlot,
+        exchange: impl FnOnce(&dyn Fn()) -> Option<Location>,
+    ) -> bool {
+        let copy = old.entry.copy_to(scratch, old.entry.header.votes());
+        let score = Score::from_bits(slot.score());
+        let place = exchange(&|| self.retire(old, None, Departure::moved(Remains::Swept)));
+        place.map(|place| self.publish_copy(old.node, &copy, slot, (place, score))).is_some()
+    }
+
+    #[inline(always)]
+    fn publish_copy(
+        &self,
+        node: &Node,
+        entry: &EntryRef,
+        slot: &mut LockedSlot,
+        (location, score): (Location, Score),
+    ) {
         entry.copy_to(node.pool.words(location), entry.header.votes());
         self.pages().lower_page_deadline(
             node.owner,
@@ -248,7 +284,6 @@ impl Entries {
             entry.header.bytes(),
         );
         Self::publish(node, slot, (location, score), entry.header.namespace());
-        self.retire(old, None, Departure::moved(Remains::Swept));
     }
 
     /// Changes the times of a key's live entry, and says whether there was one. `None` if the entry has

@@ -45,10 +45,13 @@ fn check(requested: usize, min: usize, max: usize) -> Result<(), Error> {
 }
 
 /// The lanes for each node. A lane ties up about three pages, which must stay a small share.
+fn affordable_lanes(pages: usize, nodes: usize) -> usize {
+    1 << (pages / 64 / nodes).max(1).ilog2()
+}
+
+/// As many of those as the processors could use.
 pub fn lanes_for(pages: usize, nodes: usize, cpus: usize) -> usize {
-    1 << (pages / 64 / nodes)
-        .clamp(1, (2 * cpus).div_ceil(nodes).max(2).next_power_of_two())
-        .ilog2()
+    affordable_lanes(pages, nodes).min((2 * cpus).div_ceil(nodes).max(2).next_power_of_two())
 }
 
 impl Capacity {
@@ -162,16 +165,44 @@ impl Pages {
         self.budget().limit() > self.capacity.limit()
     }
 
+    /// At most this many lanes are written to.
+    fn writers(&self) -> usize {
+        let usable = self.by_node[0].lanes.usable() * self.by_node.len();
+        self.capacity.writers.load(Relaxed).min(usable)
+    }
+
     /// Sets aside what sweeps need for the entries that they keep: a page each, and one to spare.
     /// Also sets how many pages a lane may refill.
     pub fn set_reserve(&self) {
         let page = self.heap.page_bytes();
-        let sweeps =
-            self.capacity.writers.load(Relaxed).max(1) + usize::from(self.page_count() >= 64);
+        let sweeps = self.writers().max(1) + usize::from(self.page_count() >= 64);
         let wanted = sweeps * self.widest_page();
         self.budget().set_reserve(wanted.min(self.budget().limit() / 16).max(page));
+        // Compaction may fail where pages have been stretched, and must leave what packing needs.
+        self.budget().set_floor(if self.widest_page() > page { os_page_bytes() } else { 0 });
         // The holes of a cache with few pages must stay a small share of it.
         self.capacity.refills.store(1 + self.budget().limit() / self.widest_page() / 16, Relaxed);
+    }
+
+    /// Caps loans as a budget of `limit` needs. In a tiny one, a lent page that has been emptied would
+    /// take the whole reserve, so values are copied instead.
+    pub fn limit_loans(&self, limit: usize) {
+        self.heap.limit_pins(if limit < 64 * os_page_bytes() { 0 } else { limit });
+    }
+
+    /// The reserve with which one sweep at a time can keep its entries.
+    pub fn least_reserve(&self) -> usize {
+        let wanted = self.widest_page() + self.budget().floor();
+        wanted.min(self.budget().limit() / 16).max(self.heap.page_bytes())
+    }
+
+    /// Lets writers have all of the reserve but `bytes`, and says whether that is more than they had.
+    pub fn lower_reserve(&self, bytes: usize) -> bool {
+        let is_lower = bytes < self.budget().reserve();
+        if is_lower {
+            self.budget().set_reserve(bytes);
+        }
+        is_lower
     }
 
     /// Whether fitting memory to entries has cost so many system calls that some waste is cheaper.
@@ -194,7 +225,7 @@ impl Pages {
             return limit / 32;
         }
         let stock = if self.capacity.mixed.load(Relaxed) { limit / 128 } else { 0 };
-        (self.widest_page() * self.capacity.writers.load(Relaxed) + stock).min(limit / 32)
+        (self.widest_page() * self.writers() + stock).min(limit / 32)
     }
 
     /// What live entries and metadata may fill before anything is evicted: four fifths of the capacity.
@@ -212,9 +243,26 @@ impl Pages {
     /// Sizes the lanes and the reserve for the budget's limit, and returns the lanes that a node uses.
     pub fn fit_to_limit(&self, cpus: usize) -> usize {
         let lanes = lanes_for(self.page_count(), self.by_node.len(), cpus);
+        self.limit_lanes(lanes);
+        lanes
+    }
+
+    /// Gives up the lanes that stretched pages have made too costly, and says whether there were any.
+    /// Otherwise a small cache could stay short of full, and pay system calls to pack every page.
+    pub fn shed_lanes(&self) -> bool {
+        let usable = self.by_node[0].lanes.usable();
+        // Lanes that are too few cost time too, so wide pages are allowed a larger share.
+        let pages = self.budget().limit() / self.widest_page() * 4 / 3;
+        let lanes = affordable_lanes(pages, self.by_node.len());
+        if lanes < usable {
+            self.limit_lanes(lanes);
+        }
+        lanes < usable
+    }
+
+    fn limit_lanes(&self, lanes: usize) {
         self.by_node.iter().for_each(|node| node.lanes.limit(lanes));
         self.set_reserve();
-        lanes
     }
 
     /// Runs an allocation, returning spare pages to the system if they are in its way.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use annex_ring::Batch;
-use pagealloc::{Location, OpenPage, PageId, Pool, Priority};
+use pagealloc::{Location, OpenPage, PageId, Pool, PoolId, Priority, os_page_bytes};
 use policy_remarc::{Queue, Tally};
 
 use super::holes::Holes;
@@ -165,7 +165,7 @@ impl Pages {
     }
 
     /// The reserve must be able to take in the largest page that a sweep may meet.
-    fn record_page_size(&self, bytes: usize) {
+    pub(super) fn record_page_size(&self, bytes: usize) {
         if bytes > self.capacity.widest_page.load(Relaxed) {
             self.capacity.widest_page.fetch_max(bytes, Relaxed);
             self.set_reserve();
@@ -179,10 +179,19 @@ impl Pages {
         bytes: usize,
         priority: Priority,
     ) -> Result<OpenPage, Error> {
+        self.open_with(owner, queue, |pool| self.heap.open(pool, bytes, priority))
+    }
+
+    pub(super) fn open_with(
+        &self,
+        owner: NodeIndex,
+        queue: Queue,
+        open: impl FnOnce(PoolId) -> Result<OpenPage, pagealloc::Error>,
+    ) -> Result<OpenPage, Error> {
         // Counted first, so that a thread in want of room knows to wait for this page.
         self.pages_in_use.fetch_add(1, Relaxed);
-        let page = self.heap.open(pool_of(owner), bytes, priority);
-        let page = page.inspect_err(|_| _ = self.pages_in_use.fetch_sub(1, Relaxed))?;
+        let page =
+            open(pool_of(owner)).inspect_err(|_| _ = self.pages_in_use.fetch_sub(1, Relaxed))?;
         self.heap.page(page.id()).notes.reset(queue);
         if (page.id().is_extent() || owner.index() != 0) && !self.capacity.mixed.load(Relaxed) {
             self.capacity.mixed.store(true, Relaxed);
@@ -197,7 +206,7 @@ impl Pages {
         self.list(id, self.heap.page(id).bytes() < open_bytes, floor);
     }
 
-    fn list(&self, id: PageId, was_trimmed: bool, floor: GarbageRatio) {
+    pub(super) fn list(&self, id: PageId, was_trimmed: bool, floor: GarbageRatio) {
         let page = self.listed(id);
         if page.notes.sole_hash().is_some() && !id.is_extent() {
             let pool = self.pool(owner_of(id));
@@ -267,6 +276,24 @@ impl Pages {
             }
         }
         any
+    }
+
+    /// How much less than the widest page each open page certainly wastes, summed over `held` and the
+    /// lanes that no thread holds. The caller has the lists locked, so none of those pages gets listed.
+    pub fn vouched_bytes(&self, held: Option<&WriterLane>) -> usize {
+        let of_page = |page: &OpenPage| {
+            let notes = &self.heap.page(page.id()).notes;
+            // The page may yet be stretched, which leaves less than an OS page unfilled.
+            let waste = page.remaining().max(os_page_bytes()) + notes.garbage();
+            if notes.earliest() == Time::NEVER {
+                self.widest_page().saturating_sub(waste)
+            } else {
+                0
+            }
+        };
+        let of_lane = |lane: &WriterLane| lane.open.iter().flatten().map(of_page).sum::<usize>();
+        let idle = self.by_node.iter().flat_map(|node| node.lanes.idle());
+        held.map_or(0, of_lane) + idle.map(|lane| of_lane(&lane)).sum::<usize>()
     }
 
     /// Seals the open pages that have expired entries, and says whether there were any.

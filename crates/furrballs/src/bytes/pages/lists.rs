@@ -208,6 +208,11 @@ impl PageLists {
         Queue::ALL.into_iter().flat_map(move |queue| self.fifo(heap, queue))
     }
 
+    /// Every page that a sweep could take.
+    pub fn idle<'a>(&'a self, heap: &'a Heap) -> impl Iterator<Item = Listed<'a>> {
+        self.all(heap).filter(Listed::is_idle)
+    }
+
     #[inline]
     fn fifo<'a>(&self, heap: &'a Heap, queue: Queue) -> impl Iterator<Item = Listed<'a>> + use<'a> {
         self.fifos[queue.index()].iter(heap, Chain::Fifo)
@@ -235,7 +240,7 @@ impl PageLists {
     #[cfg(feature = "audit")]
     pub fn audit(&self, heap: &Heap) {
         let (mut sums, mut listed) = ([0; 4], 0);
-        for page in self.all(heap).filter(Listed::is_idle) {
+        for page in self.idle(heap) {
             let ratio = GarbageRatio(page.notes.ratio.load(Relaxed));
             assert!(
                 ratio >= GarbageRatio::of(page.notes.garbage(), page.filled()),

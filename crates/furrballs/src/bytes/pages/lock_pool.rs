@@ -40,6 +40,11 @@ impl<T> LockPool<T> {
         size_of_val(&*self.locks)
     }
 
+    /// The number of locks that may be used.
+    pub fn usable(&self) -> usize {
+        self.mask.load(Relaxed) + 1
+    }
+
     /// Uses no more than `count` locks, a power of two, from now on.
     pub fn limit(&self, count: usize) {
         self.mask.store(count.min(self.locks.len()) - 1, Relaxed);
@@ -65,6 +70,11 @@ impl<T> LockPool<T> {
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         wait(|| self.try_lock())
+    }
+
+    /// Locks in turn each value that no thread holds.
+    pub fn idle(&self) -> impl Iterator<Item = Guard<'_, T>> {
+        self.locks.iter().filter(|lock| !lock.is_locked()).filter_map(|lock| lock.try_lock())
     }
 
     /// Locks each value in turn, in use or not, and says whether the caller had to wait for the lock.

@@ -10,6 +10,7 @@ mod lists;
 mod loans;
 mod lock_pool;
 mod meta;
+mod packing;
 mod policy;
 mod ring;
 
@@ -29,6 +30,7 @@ pub use self::lists::{LockedLists, PageLists};
 pub use self::loans::{PinnedValue, held_value};
 pub use self::lock_pool::{Guard, LockPool};
 pub use self::meta::{GarbageRatio, PageMeta};
+pub use self::packing::PACKED_ENTRY;
 pub use self::policy::{Ghosts, LIST_STEP, ListMemory};
 pub use self::ring::{Chain, Listed};
 use super::Settings;

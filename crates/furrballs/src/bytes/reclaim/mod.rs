@@ -55,7 +55,12 @@ impl Reclaimer {
             effort.max_entry = self.pages().capacity.max_entry();
             let no_room = match allocate() {
                 Err(Error::Memory(pagealloc::Error::NoRoom(no_room))) => no_room,
-                result => return result,
+                result => {
+                    if effort.has_borrowed_reserve {
+                        self.pages().budget().set_reserve(self.pages().least_reserve());
+                    }
+                    return result;
+                }
             };
             effort.needed = no_room.bytes;
             effort.retries += usize::from(no_room.bytes <= self.pages().budget().available());
@@ -153,6 +158,13 @@ impl Reclaimer {
             let _ = self.sweeps.complete(&mut self.sweeps.plan_purge(), effort, removals);
             return true;
         }
+        if self.pages().shed_lanes() {
+            self.pages().seal_early(GarbageRatio::NONE, |_| true);
+            return true;
+        }
+        if !effort.must_evict && self.sweeps.may_be_loose(effort) && self.tighten(effort) {
+            return true;
+        }
         if let Some(lists) = self.pages().policy.lists()
             && effort.failed_compactions <= 2
             && self.force_evictions(lists, self.pages().heap.page_bytes(), removals) > 0
@@ -165,6 +177,32 @@ impl Reclaimer {
         }
         !std::mem::replace(&mut effort.must_evict, true)
             || self.pages().seal_early(GarbageRatio::NONE, |_| true)
+    }
+
+    /// Takes the cheapest step that leaves less of the budget unused, and says whether there was one.
+    #[cold]
+    fn tighten(&self, effort: &mut Effort) -> bool {
+        // A page to pack into may need bookkeeping, and a large request has reserved all that is free.
+        self.release_reservation(effort);
+        let pages = self.pages();
+        // Compaction may merge the open pages. Packing needs its output sealed too.
+        let mut seal = || {
+            let floor = [GarbageRatio::SOME, GarbageRatio::NONE].get(effort.seals_to_pack)?;
+            effort.seals_to_pack += 1;
+            Some(pages.seal_early(*floor, |_| true))
+        };
+        if pages.trim_one() || pages.lower_reserve(pages.least_reserve()) || seal() == Some(true) {
+            return true;
+        }
+        // Another thread may have the pages that these steps need.
+        if (effort.may_pack() && self.sweeps.pack(effort))
+            || self.sweeps.is_reclaim_in_progress(&pages.lists(), effort)
+        {
+            return true;
+        }
+        let is_lower = pages.lower_reserve(pages.heap.page_bytes());
+        effort.has_borrowed_reserve |= is_lower;
+        is_lower
     }
 
     /// Waits for every sweep in progress, finishing any that its thread has left, and says whether

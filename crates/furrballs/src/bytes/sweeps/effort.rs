@@ -32,6 +32,8 @@ pub struct Effort {
     pub searched: usize,
     /// The bytes of entries that sweeps copied or kept.
     pub kept: usize,
+    /// The bytes of pages that were packed.
+    pub packed: usize,
     pub failed_compactions: usize,
     /// The bytes that the call is to free, or that it has written.
     pub needed: usize,
@@ -46,6 +48,8 @@ pub struct Effort {
     pub retries: usize,
     pub sealed_dirty_pages: bool,
     pub trimmed_pages: bool,
+    pub seals_to_pack: usize,
+    pub has_borrowed_reserve: bool,
 }
 
 impl Effort {
@@ -66,6 +70,11 @@ impl Effort {
     /// Without a limit, one expired entry on each page would have one call walk the whole cache.
     pub fn may_search(&self) -> bool {
         self.searched < ALLOWANCE + SEARCH * self.needed
+    }
+
+    /// Other writers may take what packing saves, which must not keep one call packing for ever.
+    pub fn may_pack(&self) -> bool {
+        self.packed < ALLOWANCE + 32 * self.needed
     }
 
     /// Without a limit, a cache in which everything is warm would be copied whole.

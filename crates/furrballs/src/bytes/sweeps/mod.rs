@@ -3,6 +3,7 @@
 //! It does the one step that it is asked for. How many steps a call takes is for the layer above.
 
 mod effort;
+mod pack;
 mod rehash;
 mod select;
 mod survey;

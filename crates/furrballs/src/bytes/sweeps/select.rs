@@ -40,7 +40,7 @@ impl Sweeps {
         if !(effort.urgent || self.pages().is_memory_short()) {
             return None;
         }
-        let is_full = self.is_full(lists);
+        let is_full = self.is_full(lists, lane.as_deref());
         let may_evict = is_full && self.pages().policy.lists().is_none();
         // Readers that keep putting off deadlines must not keep one call searching for ever.
         let must_search =
@@ -100,8 +100,26 @@ impl Sweeps {
         Some(Sweep::new(self.pages(), page, kind))
     }
 
-    /// Whether live entries and metadata certainly fill four fifths of the capacity.
-    pub fn is_full(&self, lists: &PageLists) -> bool {
+    /// Whether live entries and metadata certainly fill four fifths of the capacity. `held` is the
+    /// caller's lane, if it has one.
+    pub fn is_full(&self, lists: &PageLists, held: Option<&WriterLane>) -> bool {
+        // Open pages can be so much of a small cache that it is never found full without a look at them.
+        // The look comes before the count of the pages in use, so that the count includes them.
+        self.is_full_given(lists, 0) || self.is_full_given(lists, self.pages().vouched_bytes(held))
+    }
+
+    /// Whether a small cache may be short of four fifths even with what `effort` needs, after a look at
+    /// every page.
+    pub fn may_be_loose(&self, effort: &Effort) -> bool {
+        let (pages, lists) = (self.pages(), self.pages().lists());
+        // A request can be a whole page for a small entry.
+        let needed = effort.needed.saturating_sub(pages.widest_page());
+        let vouched = |overstated| overstated + needed + pages.vouched_bytes(None);
+        pages.overstated_slack(&lists).is_some_and(|it| !self.is_full_given(&lists, vouched(it)))
+    }
+
+    /// Each open page is taken for the widest and all waste, but `vouched` more bytes count as live.
+    fn is_full_given(&self, lists: &PageLists, vouched: usize) -> bool {
         // An extent is in flight from before it is charged until after, so the count is read twice.
         let (before, in_use) = (self.pages().in_flight.bytes(), self.pages().budget().in_use());
         let leaving =
@@ -116,7 +134,7 @@ impl Sweeps {
             .first_to_expire()
             .map_or(0, |_| lists.expired_at_most(&self.pages().heap, self.entries.clock().now()));
         let doubtful = lists.slack + expired + open * self.pages().widest_page();
-        let least = self.pages().eviction_threshold() + doubtful;
+        let least = (self.pages().eviction_threshold() + doubtful).saturating_sub(vouched);
         in_use >= least + lists.refilling_bytes
             || in_use >= least + lists.refilling_slack(&self.pages().heap)
     }
@@ -133,6 +151,6 @@ impl Sweeps {
             || self.pages().heap.is_returning_pages()
             || (self.pages().budget().available() + reserved >= effort.needed
                 && effort.retries < RETRIES);
-        coming && !self.is_full(lists)
+        coming && !self.is_full(lists, None)
     }
 }

@@ -149,7 +149,7 @@ impl Sweeps {
     pub fn reconsider(&self, sweep: &mut Sweep) {
         if matches!(sweep.kind, SweepKind::Evict)
             && sweep.has_begun
-            && !self.is_full(&self.pages().lists())
+            && !self.is_full(&self.pages().lists(), None)
         {
             if sweep.is_in_place {
                 (sweep.offset, sweep.found_len) = (sweep.filled, 0);
@@ -160,14 +160,15 @@ impl Sweeps {
         }
     }
 
-    /// As [`reconsider`](Self::reconsider), but takes no lock unless garbage has grown or something
-    /// has expired.
+    /// As [`reconsider`](Self::reconsider), but takes no lock unless garbage has grown, something
+    /// has expired, or the page is so long that the sweep's own evictions matter.
     #[inline]
     pub fn reconsider_if_dirtier(&self, sweep: &mut Sweep) {
         let reclassifications = self.pages().reclassifications.load(Relaxed);
         if std::mem::replace(&mut sweep.reclassifications, reclassifications) != reclassifications
             || (matches!(sweep.kind, SweepKind::Evict)
-                && self.pages().has_expired(self.entries.clock()))
+                && (self.pages().has_expired(self.entries.clock())
+                    || sweep.filled > self.pages().heap.page_bytes()))
         {
             self.reconsider(sweep);
         }
