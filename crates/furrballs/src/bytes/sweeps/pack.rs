@@ -15,7 +15,8 @@ use crate::core::wait;
 
 impl Sweeps {
     /// Packs a few pages into one, and says whether there were any that this would save memory on.
-    #[cold]
+    /// Never inlined, or every sweep would need the scratch space on its stack.
+    #[inline(never)]
     pub fn pack(&self, effort: &mut Effort) -> bool {
         let Some(mut packing) = self.pages().begin_packing() else { return false };
         let scratch = [const { AtomicU64::new(0) }; PACKED_ENTRY / WORD];
