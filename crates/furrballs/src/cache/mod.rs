@@ -169,8 +169,10 @@ impl Cache {
         self.store.get(self.home.as_deref(), self.key(key.as_ref()))
     }
 
-    /// Calls `read` on a key's value, without an allocation. One over 1 KiB is not even copied, unless
-    /// the values on loan outnumber a few for each CPU.
+    /// Calls `read` on a key's value, without an allocation. One over 1 KiB is not even copied.
+    ///
+    /// A value of 1 to 4 KiB is copied to the heap after all if those on loan outnumber a few for each
+    /// CPU, or if the capacity is 256 KiB or less.
     ///
     /// ```
     /// # use furrballs::Cache;
