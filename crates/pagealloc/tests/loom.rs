@@ -51,7 +51,7 @@ fn a_pin_is_counted_or_obeys_a_bar() {
     a_pin_is_seen_or_refused(|heap| std::mem::forget(heap.bar_pins()));
 }
 
-fn a_pin_is_seen_or_refused(refuse_pins: fn(&Heap)) {
+fn a_pin_is_seen_or_refused(refuse_pins: fn(&Heap<()>)) {
     loom::model(move || {
         let heap = Arc::new(Heap::new(Budget::new(1 << 24), os_page_bytes(), &[None], 1).unwrap());
         let location = write(&heap, 1).unwrap();
