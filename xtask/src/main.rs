@@ -4,6 +4,7 @@ mod checkers;
 mod figures;
 mod guest;
 mod install;
+mod networked;
 mod peers;
 mod platforms;
 mod runner;

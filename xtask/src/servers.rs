@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
-use crate::workspace::{CARGO, Workspace};
+use crate::networked;
+use crate::workspace::Workspace;
 
 pub fn has_protoc(workspace: &Workspace) -> Result<()> {
     let protoc = workspace.shell.var_os("PROTOC").unwrap_or("protoc".into());
@@ -29,9 +30,8 @@ pub fn has_etcd(workspace: &Workspace) -> Result<()> {
 
 pub fn etcd(workspace: &Workspace) -> Result<()> {
     workspace.check_feature_alone("etcd")?;
-    let packages = ["--package=leafcache-etcd", "--package=furrballs-manual", "--features=etcd"];
-    let cargo = || cmd!(workspace.shell, "{CARGO} test --no-fail-fast {packages...}");
-    cargo().args(["--doc", "--", "etcd", "peers"]).run()?;
+    let cargo = networked::cargo_test(workspace);
+    cargo().args(["--doc", "--", "etcd"]).run()?;
     for server in etcd_servers(workspace) {
         // The tests mostly wait, for elections and time-outs.
         let options = ["--lib", "--test=etcd", "--", "--include-ignored", "--test-threads=6"];
@@ -67,9 +67,7 @@ pub fn has_postgres(workspace: &Workspace) -> Result<()> {
 
 pub fn postgres(workspace: &Workspace) -> Result<()> {
     workspace.check_feature_alone("postgres")?;
-    let packages = ["--package=leafcache-postgres", "--package=furrballs-manual"];
-    let features = "--features=postgres,leafcache-postgres/sabotage";
-    let cargo = || cmd!(workspace.shell, "{CARGO} test --no-fail-fast {packages...} {features}");
+    let cargo = networked::cargo_test(workspace);
     cargo().args(["--doc", "--", "postgres"]).run()?;
     for server in postgres_servers(workspace) {
         // The tests mostly wait, for servers and time-outs.

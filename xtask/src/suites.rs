@@ -73,18 +73,6 @@ pub const SUITES: &[Suite] = &[
         run: checkers::loom,
     },
     Suite {
-        name: "asan",
-        about: "the unsafe crates under AddressSanitizer",
-        needs: &[checkers::has_asan],
-        run: checkers::asan,
-    },
-    Suite {
-        name: "tsan",
-        about: "the cache's threaded tests under ThreadSanitizer",
-        needs: &[checkers::has_tsan],
-        run: checkers::tsan,
-    },
-    Suite {
         name: "guest",
         about: "placement on multi-node kernels under QEMU",
         needs: &[|_| guest::Tools::find().map(drop)],
@@ -125,6 +113,19 @@ pub const SUITES: &[Suite] = &[
         about: "only the racy copies, on that processor",
         needs: &[platforms::has_sse2],
         run: platforms::copies,
+    },
+    // The sanitizers come last, since their `RUSTC_BOOTSTRAP` makes Cargo rebuild what others share.
+    Suite {
+        name: "asan",
+        about: "the unsafe crates under AddressSanitizer",
+        needs: &[checkers::has_asan],
+        run: checkers::asan,
+    },
+    Suite {
+        name: "tsan",
+        about: "the cache's threaded tests under ThreadSanitizer",
+        needs: &[checkers::has_tsan],
+        run: checkers::tsan,
     },
 ];
 
