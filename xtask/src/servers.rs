@@ -69,9 +69,10 @@ pub fn postgres(workspace: &Workspace) -> Result<()> {
     workspace.check_feature_alone("postgres")?;
     let cargo = networked::cargo_test(workspace);
     cargo().args(["--doc", "--", "postgres"]).run()?;
+    cargo().arg("--lib").run()?;
     for server in postgres_servers(workspace) {
         // The tests mostly wait, for servers and time-outs.
-        let options = ["--lib", "--test=postgres", "--", "--include-ignored", "--test-threads=6"];
+        let options = ["--test=postgres", "--", "--include-ignored", "--test-threads=6"];
         cargo().env("FURRBALLS_POSTGRES", server).args(options).run()?;
     }
     Ok(())
