@@ -25,10 +25,8 @@ pub fn asan(workspace: &Workspace) -> Result<()> {
     // The sanitizer's shadow memory would count against the bound in tests of resident memory.
     // Its allocator makes mappings of its own, and the portable path binds nothing. The unit suite
     // runs all of these.
-    let unfit = ["resident", "mappings_stay_few", "a_refused_binding"];
-    // These repeat ordinary calls on one thread, millions of times, to measure a policy.
-    let statistical = ["read_later::", "keys_drift_to_their_readers"];
-    let skipped = unfit.iter().chain(&statistical).map(|it| format!("--skip={it}"));
+    let skipped =
+        ["resident", "mappings_stay_few", "a_refused_binding"].map(|it| format!("--skip={it}"));
     Ok(cargo.args(packages).args(["--tests", "--"]).args(skipped).run()?)
 }
 

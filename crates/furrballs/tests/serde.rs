@@ -3,7 +3,7 @@
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::fmt::Debug;
 
-use furrballs::{Codec, Error, Serde, TypedCache, Update};
+use furrballs::{Error, Serde, TypedCache, Update};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -23,10 +23,17 @@ fn assert_kept<T: Sample>(value: T) {
     assert_eq!(cache.get(&0).unwrap(), Some(value));
 }
 
-/// Asks only the codec, since a cache for each type would take most of this file's build.
+/// Checks that no call stores the sample, as a value or as a key, or looks it up.
 #[track_caller]
 fn assert_refused<T: Sample>(sample: T) {
-    assert!(Serde::<T>::encode(&sample).is_err(), "{sample:?} was encoded");
+    let values = TypedCache::<u8, Serde<T>>::new(MIB).unwrap();
+    assert!(is_codec_error(values.insert(&0, &sample)), "{sample:?} was stored");
+    assert!(is_codec_error(values.get_or_insert_with(&0, || sample.clone())));
+    assert!(is_codec_error(values.compute(&0, |_| Update::Insert(sample.clone()))));
+    assert_eq!(values.get(&0).unwrap(), None);
+
+    let keys = TypedCache::<Serde<T>, u8>::new(MIB).unwrap();
+    assert!(is_codec_error(keys.insert(&sample, &0)) && is_codec_error(keys.get(&sample)));
 }
 
 macro_rules! samples {
@@ -81,19 +88,6 @@ fn bytes_of_another_type_are_an_error() {
     let cache = pairs.untyped();
     assert!(is_codec_error(TypedCache::<u8, Serde<u8>>::from(cache.clone()).get(&0)));
     assert!(is_codec_error(TypedCache::<u8, Serde<[u8; 3]>>::from(cache.clone()).get(&0)));
-}
-
-#[test]
-fn no_call_stores_or_looks_up_what_the_codec_refuses() {
-    let sample = serde_json::json!({ "user": 7 });
-    let values = TypedCache::<u8, Serde<serde_json::Value>>::new(MIB).unwrap();
-    assert!(is_codec_error(values.insert(&0, &sample)));
-    assert!(is_codec_error(values.get_or_insert_with(&0, || sample.clone())));
-    assert!(is_codec_error(values.compute(&0, |_| Update::Insert(sample.clone()))));
-    assert_eq!(values.get(&0).unwrap(), None);
-
-    let keys = TypedCache::<Serde<serde_json::Value>, u8>::new(MIB).unwrap();
-    assert!(is_codec_error(keys.insert(&sample, &0)) && is_codec_error(keys.get(&sample)));
 }
 
 #[test]
